@@ -1,0 +1,156 @@
+"""Turning what users pass into float arrays, with errors that name the cause."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def is_sparse(X: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")  # a user who never imported it has no such matrix
+    return sparse is not None and bool(sparse.issparse(X))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A contiguous view that kernels cannot write to. It also spares Numba a second compile."""
+    view = array.view() if array.flags.forc else array.copy()
+    view.flags.writeable = False
+    return view
+
+
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """The labels of a pandas or polars frame, as text."""
+    if not hasattr(X, "columns"):
+        return None
+    names = tuple(map(str, X.columns))
+    if len(set(names)) < len(names):
+        raise ValueError(
+            f"X has more than one column named {Counter(names).most_common(1)[0][0]!r}"
+        )
+    return names
+
+
+def select_columns(X: Any, names: Sequence[str] | None) -> Any:
+    """A frame's columns, in the order of `names`. Anything else is matched by position."""
+    present = column_names(X)
+    if names is None or present is None or present == tuple(names):
+        return X
+    labels = dict(zip(present, X.columns, strict=True))
+    if missing := [name for name in names if name not in labels]:
+        raise ValueError(f"X lacks columns that the model was fitted on: {missing}")
+    return X[[labels[name] for name in names]]
+
+
+def as_floats(values: Any, name: str) -> np.ndarray:
+    """A float32 or float64 array; the same memory, if it is one already."""
+    if is_sparse(values):
+        raise ValueError(f"{name} must be dense, not a sparse matrix")
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(np.float64).filled(np.nan)
+    try:
+        array = np.asarray(values) if not hasattr(values, "to_numpy") else _from_frame(values)
+        if array.dtype.kind not in "fiubO":
+            raise TypeError(f"it holds {array.dtype.name}")
+        if array.dtype.char in "fd" and array.dtype.isnative and array.flags.aligned:
+            return array
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+
+
+def _from_frame(frame: Any) -> np.ndarray:
+    dtypes = list(frame.dtypes) if hasattr(frame, "columns") else [frame.dtype]
+    for dtype in set(dtypes):
+        if not _is_numeric(dtype):
+            where = (
+                f"column {frame.columns[dtypes.index(dtype)]!r}"
+                if hasattr(frame, "columns")
+                else "it"
+            )
+            raise TypeError(f"{where} holds {dtype}")
+    if hasattr(frame, "iloc") and not all(
+        dtype in (np.float32, np.float64) for dtype in set(dtypes)
+    ):
+        return np.asarray(frame.to_numpy(np.float64, na_value=np.nan))
+    return np.asarray(frame.to_numpy())
+
+
+def _is_numeric(dtype: Any) -> bool:
+    if hasattr(dtype, "is_numeric"):  # polars
+        return bool(dtype.is_numeric() or dtype.to_python() is bool)
+    return dtype.kind in "fiub" or dtype == np.dtype(object)
+
+
+def as_matrix(X: Any) -> Any:
+    """A 2-D float array or a sparse matrix. A 1-D X is one column."""
+    if not is_sparse(X):
+        X = as_floats(X, "X")
+    elif X.dtype.kind not in "fiub":
+        raise ValueError(f"X must hold real numbers, not {X.dtype.name}")
+    if X.ndim == 1:
+        X = X.reshape(X.shape[0], 1)
+    if X.ndim != 2:
+        raise ValueError(f"X must have 1 or 2 dimensions, but has shape {X.shape}")
+    if 0 in X.shape:
+        raise ValueError(f"X is empty: it has shape {X.shape}")
+    return X
+
+
+def as_targets(y: Any, n_rows: int) -> np.ndarray:
+    """The targets, one to a row."""
+    if y is None:
+        raise ValueError("y is missing: pass the values to predict")
+    y = as_floats(y, "y")
+    if y.ndim not in (1, 2) or 0 in y.shape[1:]:
+        raise ValueError(f"y must have shape (rows,) or (rows, targets), but has shape {y.shape}")
+    if len(y) != n_rows:
+        raise ValueError(f"X has {n_rows} rows but y has {len(y)}")
+    return np.ascontiguousarray(y.reshape(n_rows, -1).T)
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Weights with a mean of 1."""
+    if sample_weight is None:
+        return None
+    weights = checked_weights(sample_weight, n_rows)
+    if not weights.any():
+        raise ValueError(
+            "sample_weight is zero for every row: at least one weight must be above zero"
+        )
+    weights = weights / weights.max()  # first, so that the sum cannot overflow
+    weights /= weights.mean()
+    return weights
+
+
+def checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    """One finite float64 for each row, none of them negative."""
+    weights = as_floats(sample_weight, "sample_weight").astype(np.float64, copy=False)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"X has {n_rows} rows but sample_weight has shape {weights.shape}")
+    require_finite(weights, "sample_weight")
+    if weights.min() < 0:
+        row = int(np.argmax(weights < 0))
+        raise ValueError(f"sample_weight is negative at row {row}: {weights[row]}")
+    return weights
+
+
+def require_finite(values: Any, name: str) -> None:
+    """Raise a ValueError that locates the first NaN or infinity, if there is one."""
+    flat_rows = values.data if is_sparse(values) else values
+    step = max(1, 2**20 * len(flat_rows) // max(1, flat_rows.size))
+    for start in range(0, len(flat_rows), step):
+        finite = np.isfinite(flat_rows[start : start + step])
+        if finite.all():
+            continue
+        place = np.argwhere(~finite)[0]
+        place[0] += start
+        word = "NaN" if np.isnan(flat_rows[tuple(place)]) else "infinity"
+        if is_sparse(values):
+            row = np.searchsorted(values.indptr, place[0], side="right") - 1
+            place = np.array([row, values.indices[place[0]]])
+        where = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), place, strict=False))
+        raise ValueError(f"{name} contains {word} at {where}")

@@ -1,0 +1,1 @@
+"""Algorithms. Each method is a generator of epochs, which `driver.descend` consumes."""

@@ -1,0 +1,89 @@
+"""Mini-batch and stochastic "auto": textbook steps on well-conditioned rows.
+
+Within each epoch the rate falls from a peak to zero, which averages the steps' noise away. An epoch
+that raises the objective is undone and the peak is lowered, so the run cannot diverge.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from fastgd.descent.coordinates import Coordinates, coordinates_for
+from fastgd.descent.optimum import lowest_objective
+from fastgd.descent.problem import Problem
+from fastgd.descent.state import Epochs, Method, Plan, State
+from fastgd.descent.stopping import allowed_excess
+from fastgd.descent.textbook import cut_for_path
+from fastgd.sources.base import Rule
+from fastgd.sources.memory import table_of
+
+_BLOCK_VALUES = 2**17
+_FIRST_EPOCH_REACH = 7  # with unit curvature, an epoch shrinks the error by e to this power
+
+
+def annealed_descent(problem: Problem, plan: Plan, state: State) -> Method:
+    source, frame, coordinates = problem.source, problem.frame, coordinates_for(problem)
+    n, variance = source.n_rows, frame.target_spread.variance
+    batch_size = min(plan.batch_size or n, n)
+    rule = Rule(batch_size, coordinates.l2, coordinates.l1, problem.fit_intercept)
+    # Rows have a mean squared length of one for each coordinate.
+    safe_rate = 0.5 / (1 + len(coordinates.l2) / batch_size)
+    lowest = cache(lambda: lowest_objective(problem, plan.tol or "auto"))
+
+    if "peak" not in state.memory:
+        point = coordinates.point(state.params)
+        if problem.fit_intercept:
+            point[:, -1] = frame.target_spread.mean
+        state.memory.update(point=point, peak=min(safe_rate, _FIRST_EPOCH_REACH * batch_size / n))
+    point = np.array(state.memory["point"])
+    mse = problem.mean_loss(coordinates.params(point))
+    if not np.isfinite(mse).all():
+        source.require_finite()
+    objective = mse + problem.penalty(coordinates.params(point))
+    while True:
+        trial = _epoch(problem, plan, state, coordinates, rule, point)
+        trial_mse = problem.mean_loss(params := coordinates.params(trial))
+        trial_objective = trial_mse + problem.penalty(params)
+        better = trial_objective <= objective
+        gain = np.where(better, objective - trial_objective, 0)
+        point, mse = np.where(better[:, None], trial, point), np.where(better, trial_mse, mse)
+        objective = np.where(better, trial_objective, objective)
+
+        allowed = allowed_excess(plan, objective, variance)
+        # The yardstick costs a batch solve, unless the moments are at hand: wait for slow progress.
+        judged = plan.tol is not None and (frame.exact or (gain <= 30 * allowed).all())
+        close = objective - lowest() <= allowed if judged else np.zeros_like(better)
+        peak = state.memory["peak"] * (1.15 if (better | close).all() else 0.5)
+        state.memory.update(point=point, peak=min(peak, safe_rate))
+        yield Epochs.single(coordinates.params(point), mse, close.all(), exact=True)
+
+
+def _epoch(
+    problem: Problem,
+    plan: Plan,
+    state: State,
+    coordinates: Coordinates,
+    rule: Rule,
+    point: np.ndarray,
+) -> np.ndarray:
+    size, step = rule.batch_size, 0
+    n_steps = -(-problem.source.n_rows // size)
+    block_rows = max(_BLOCK_VALUES, 8 * point.size) // coordinates.row_size
+    length = max(1, max(block_rows, 256) // size) * size
+    for table, stretch in problem.source.stretches(plan.sampler, state.n_epochs, size):
+        for rows in np.split(stretch, range(length, len(stretch), length)):
+            count = -(-len(rows) // size)
+            rates = state.memory["peak"] * (1 - np.arange(step, step + count) / n_steps)
+            if len(rows) % size:  # a short last batch must not count for more than its rows
+                rates[-1] *= len(rows) % size / size
+            X, lengths = coordinates.rows(table, rows)
+            # No row may overshoot its own target. The cap fades with the rate, and so does its bias.
+            weights = size / (2 * rates[0] * (lengths + 1))
+            np.minimum(weights, 1 if table.weights is None else table.weights[rows], out=weights)
+            block = table_of(X, table.Y.take(rows, axis=1), weights, table.n_threads)
+            for piece, updates in cut_for_path(np.arange(len(rows)), size, state.path):
+                (point,), _ = block.steps(point, piece[None], rates[piece[0] // size :], rule)
+                if state.path is not None:
+                    state.path.add(coordinates.params(point), updates)
+            step += count
+    return point

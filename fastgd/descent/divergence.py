@@ -1,0 +1,82 @@
+"""Noticing that a rate is too large, and finding one that is not."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+
+from fastgd.descent.problem import Problem
+from fastgd.descent.state import Plan, State
+from fastgd.errors import DivergenceError
+from fastgd.kernels.blas import dots
+
+_RUNAWAY = 1e4  # times the starting loss, while still growing
+_RUINED = 10  # times the starting loss, at the end
+
+
+def raise_divergence(state: State, rate: float | None, option: str = "learning_rate") -> NoReturn:
+    advice = f"a smaller {option}" if rate is None else f"{option}={rate:g}"
+    raise DivergenceError(
+        f"the descent diverged in epoch {state.n_epochs}, as the learning rate is too large. "
+        f'Try {advice}, or learning_rate="auto".',
+        np.array(state.loss_history),
+        rate,
+    )
+
+
+class LossGuard:
+    """Compares the loss with that of the start, or of predicting zero if that is greater."""
+
+    def __init__(
+        self, problem: Problem, start: np.ndarray, fail: Callable[[State], NoReturn]
+    ) -> None:
+        self._problem, self._start, self._fail = problem, start, fail
+
+    @cached_property
+    def _baseline(self) -> float:
+        mean, variance = self._problem.source.target_spread()
+        from_start = self._problem.mean_loss(self._start).mean() if self._start.any() else 0
+        return float(max(from_start, np.mean(variance + mean**2)))
+
+    def check(self, state: State, n_new: int) -> None:
+        recent = np.array(state.loss_history[-n_new - 1 :])
+        bad = ~np.isfinite(recent)
+        if (growing := recent[1:] > recent[:-1]).any():
+            bad[1:] |= growing & (recent[1:] > _RUNAWAY * self._baseline)
+        if bad.any():
+            del state.loss_history[state.n_epochs - len(recent) + int(bad.argmax()) + 1 :]
+            self._diverged(state)
+
+    def check_result(self, state: State) -> None:
+        if state.loss is None:
+            with np.errstate(all="ignore"):
+                state.loss = float(self._problem.mean_loss(state.params).mean())
+        if not state.loss <= _RUINED * self._baseline:
+            self._diverged(state)
+
+    def _diverged(self, state: State) -> NoReturn:
+        self._problem.source.require_finite()
+        self._fail(state)
+
+
+def stable_rate(problem: Problem, plan: Plan) -> float | None:
+    """A constant rate, to one digit, at about half the limit of stability."""
+    source = problem.source
+    direction = np.random.default_rng(0).uniform(0.5, 1, (1, source.n_columns + 1))
+    top = 0.0
+    with np.errstate(all="ignore"):
+        for _ in range(30):  # power iteration
+            direction[:, -1] *= problem.fit_intercept
+            direction = source.curvature(direction / np.sqrt(dots(direction, direction)))
+            top, before = float(np.sqrt(dots(direction, direction))[0]), top
+            if not top > 1.001 * before:
+                break
+        if plan.batch_size is not None:  # one heavy row can dominate a small batch
+            top += source.largest_row() / min(plan.batch_size, source.n_rows)
+    curvature = 2 * (top + float(np.max(problem.l2)))
+    if not 0 < curvature < math.inf:
+        return None
+    exponent = math.floor(-math.log10(curvature))
+    return float(f"{int(10.0**-exponent / curvature)}e{exponent}")

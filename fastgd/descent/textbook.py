@@ -1,0 +1,143 @@
+"""The textbook update, at a rate that the user chose."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastgd.descent.frames import can_be_exact
+from fastgd.descent.optimum import lowest_objective
+from fastgd.descent.problem import Problem
+from fastgd.descent.state import Epochs, Method, Path, Plan, State, StopReason
+from fastgd.descent.stopping import allowed_excess
+from fastgd.schedules import rates_for
+from fastgd.sources.base import Rule
+from fastgd.sources.sampling import Sampler
+from fastgd.sources.table import Table
+
+_SMALL_TABLE = 2**16  # values, below which Python's share of an epoch would show
+_TRAIL_VALUES = 2**17
+_PLATEAU_EPOCHS = 20
+
+
+def textbook_descent(problem: Problem, plan: Plan, state: State) -> Method:
+    source = problem.source
+    if (
+        isinstance(source, Table)
+        and source.n_rows * source.row_size <= _SMALL_TABLE
+        and (plan.batch_size is None or state.path is None)
+    ):
+        method = _many_epochs_a_call(problem, plan, state, source)
+    elif plan.batch_size is None:
+        method = _batch_epochs(problem, plan, state)
+    else:
+        method = _stepped_epochs(problem, plan, state)
+    return method if plan.tol is None else map(_Judge(problem, plan, state).cut_short, method)
+
+
+def _rule(problem: Problem, plan: Plan) -> tuple[Rule, int]:
+    """The update, and how many of them make an epoch."""
+    n = problem.source.n_rows
+    size = min(plan.batch_size or n, n)
+    return Rule(size, problem.l2, problem.l1, problem.fit_intercept), -(-n // size)
+
+
+def _many_epochs_a_call(problem: Problem, plan: Plan, state: State, table: Table) -> Method:
+    n, (rule, n_steps) = table.n_rows, _rule(problem, plan)
+    sampler = plan.sampler if plan.batch_size else Sampler("cyclic", 0)
+    most = 1 if plan.watched else max(1, _TRAIL_VALUES // (n + state.params.size))
+    while True:
+        done = state.n_epochs
+        # A run that may stop early must not compute far past its end.
+        count = min(most, plan.n_epochs - done, most if plan.tol is None else 8 + 3 * done)
+        runs = sampler.rows(n, range(done, done + count), range(n))
+        rates = rates_for(plan.learning_rate, done * n_steps, count * n_steps)
+        trail, losses = table.steps(state.params, runs, rates, rule)
+        yield Epochs(trail, losses / n)
+
+
+def _batch_epochs(problem: Problem, plan: Plan, state: State) -> Method:
+    source = problem.source
+    worth_it = source.n_rows > 8 * source.n_columns and plan.n_epochs > 4 + 2 * source.moments_cost
+    moments = source.moments() if worth_it and can_be_exact(source) else None
+    while True:
+        params = state.params.copy()
+        mse, gradient = (moments or source).gradient(params)
+        if moments and (mse < 1e-5 * moments.spread.variance[source.n_columns :]).any():
+            moments = None  # the loss has sunk towards their rounding
+        (rate,) = rates_for(plan.learning_rate, state.n_epochs, 1)
+        params -= rate * problem.with_l2(params, gradient)
+        if problem.has_l1:
+            params[:, :-1] -= params[:, :-1].clip(-rate * problem.l1, rate * problem.l1)
+        yield Epochs(params[None], mse[None])
+
+
+def _stepped_epochs(problem: Problem, plan: Plan, state: State) -> Method:
+    source, (rule, n_steps) = problem.source, _rule(problem, plan)
+    while True:
+        params, losses = state.params, np.zeros(source.n_targets)
+        step = state.n_epochs * n_steps
+        for table, stretch in source.stretches(plan.sampler, state.n_epochs, rule.batch_size):
+            for rows, count in cut_for_path(stretch, rule.batch_size, state.path):
+                rates = rates_for(plan.learning_rate, step, count)
+                (params,), (loss,) = table.steps(params, rows[None], rates, rule)
+                losses, step = losses + loss, step + count
+                if state.path is not None:
+                    state.path.add(params, count)
+            if not np.isfinite(losses).all():
+                break
+        yield Epochs(params[None], losses[None] / source.n_rows)
+
+
+def cut_for_path(
+    rows: np.ndarray, batch_size: int, path: Path | None
+) -> Iterator[tuple[np.ndarray, int]]:
+    """Pieces that end where the path wants its next point, each with its number of updates."""
+    while len(rows):
+        length = len(rows) if path is None else path.updates_to_next_point * batch_size
+        piece, rows = rows[:length], rows[length:]
+        yield piece, -(-len(piece) // batch_size)
+
+
+class _Judge:
+    """Tells convergence from slow progress. When progress is slow, it finds the true minimum."""
+
+    def __init__(self, problem: Problem, plan: Plan, state: State) -> None:
+        self._problem, self._plan, self._state = problem, plan, state
+        self._memory = state.memory
+
+    @cached_property
+    def _lowest(self) -> np.ndarray:
+        return lowest_objective(self._problem, self._plan.tol)
+
+    def cut_short(self, epochs: Epochs) -> Epochs:
+        problem, losses = self._problem, epochs.losses
+        before = np.vstack([self._memory.get("losses", losses[0] + np.inf), losses[:-1]])
+        self._memory["losses"] = losses[-1].tolist()
+        variance = problem.source.target_spread().variance
+        allowed = allowed_excess(self._plan, losses + problem.penalty(epochs.params), variance)
+        allowed = np.broadcast_to(
+            allowed + 1e-28 * problem.source.target_spread().mean ** 2, losses.shape
+        )
+        slow = np.flatnonzero(((before - losses <= allowed) & np.isfinite(losses)).all(axis=1))
+        if len(slow) and self._plan.batch_size is None:
+            # A batch epoch's loss is exactly that of the parameters it started from.
+            starts = np.concatenate([self._state.params[None], epochs.params[:-1]])
+            close = (losses + problem.penalty(starts) - self._lowest <= allowed).all(axis=1)
+            slow = slow[close[slow]]
+        for i in slow:
+            if stop := self._verdict(epochs.params[i], allowed[i], self._state.n_epochs + int(i)):
+                return Epochs(epochs.params[: i + 1], losses[: i + 1], stop)
+        return epochs
+
+    def _verdict(self, params: np.ndarray, allowed: Any, epoch: int) -> StopReason | None:
+        excess = self._problem.mean_loss(params) + self._problem.penalty(params) - self._lowest
+        if (excess <= allowed).all():
+            return "converged"
+        worst = float(np.max(excess / np.maximum(allowed, 1e-300)))
+        if worst < self._memory.get("least_excess", np.inf):
+            self._memory.update(least_excess=worst, least_epoch=epoch)
+        best_epoch = self._memory.get("least_epoch", epoch)
+        steady = self._plan.batch_size is not None and not callable(self._plan.learning_rate)
+        return "plateau" if steady and epoch > 2 * best_epoch + _PLATEAU_EPOCHS else None

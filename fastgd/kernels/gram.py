@@ -1,0 +1,121 @@
+"""Weighted sums of products of the columns [x − shift, y − shift, 1] of dense rows.
+
+A tile of rows is repacked in panels of eight columns, `tile[panel, row, column]`, and then
+multiplied by itself in registers. Only the lower triangle is complete.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from fastgd.kernels.compiling import Kernel, inlined
+from fastgd.kernels.quads import gathered, plus_products
+from fastgd.kernels.simd import item, lanes, load, load_first, prefetch, store, zeros_for
+
+PANEL = 8
+
+
+@inlined
+def _pack(
+    X: np.ndarray,
+    Y: np.ndarray,
+    weights: Any,
+    fortran: Any,
+    sample: Any,
+    start: int,
+    m: int,
+    shift: np.ndarray,
+    tile: np.ndarray,
+) -> None:
+    d, k, zero = X.shape[1], len(Y), zeros_for(tile)
+    panel_size = tile.shape[1] * PANEL
+    if fortran is None:
+        for i in range(m):
+            row = _row(sample, start + i)
+            for j in range(0, d, lanes(zero)):
+                x = load_first(X, row * d + j, zero, d - j) - load_first(shift, j, zero, d - j)
+                store(tile, (j >> 3) * panel_size + i * PANEL + (j & 7), x)
+    else:
+        for j in range(d):
+            _pack_column(X, j * len(X), sample, start, m, shift[j], tile, j)
+    for t in range(k):
+        _pack_column(Y, t * len(X), sample, start, m, shift[d + t], tile, d + t)
+    ones = tile[(d + k) >> 3]
+    for i in range(m):
+        ones[i, (d + k) & 7] = 1.0
+    if weights is not None:
+        for i in range(m):
+            root = np.sqrt(item(weights, _row(sample, start + i)))
+            for j in range(0, d + k + 1, lanes(zero)):
+                place = (j >> 3) * panel_size + i * PANEL + (j & 7)
+                store(tile, place, load(tile, place, zero) * root)
+
+
+@inlined
+def _row(sample: Any, position: int) -> Any:
+    return position if sample is None else item(sample, position)
+
+
+@inlined
+def _pack_column(
+    source: np.ndarray,
+    offset: int,
+    sample: Any,
+    start: int,
+    m: int,
+    shift: float,
+    tile: np.ndarray,
+    j: int,
+) -> None:
+    panel = tile[j >> 3]
+    for i in range(0, m, PANEL):
+        prefetch(source, offset + _row(sample, start + i) + m)
+    for i in range(m):
+        panel[i, j & 7] = item(source, offset + _row(sample, start + i)) - shift
+
+
+@inlined
+def _multiply(
+    tile: np.ndarray, m: int, gram: np.ndarray, X: np.ndarray, upcoming: int, n_upcoming: int
+) -> None:
+    """Add tileᵀ·tile to `gram`, while fetching the next tile's elements of X."""
+    zero, width = zeros_for(tile), gram.shape[1]
+    line, last = 64 // X.itemsize, upcoming + n_upcoming
+    for p in range(len(tile)):
+        left = tile[p]
+        for j in range(0, (p + 1) * PANEL, lanes(zero)):
+            right = tile[j >> 3]
+            top = bottom = (zero, zero, zero, zero)
+            for i in range(0, m * PANEL, PANEL):
+                prefetch(X, upcoming + (i >> 3) * line)
+                vector = load(right, i + (j & 7), zero)
+                top = plus_products(top, gathered(left, (i, i + 1, i + 2, i + 3)), vector)
+                bottom = plus_products(bottom, gathered(left, (i + 4, i + 5, i + 6, i + 7)), vector)
+            if upcoming + m * line < last:
+                upcoming += m * line
+            for r, sums in enumerate(top + bottom):
+                place = (p * PANEL + r) * width + j
+                store(gram, place, load(gram, place, zero) + sums)
+
+
+@Kernel
+def gram_parts(
+    X: np.ndarray,
+    Y: np.ndarray,
+    weights: Any,
+    fortran: Any,
+    sample: Any,
+    bounds: np.ndarray,
+    shift: np.ndarray,
+    tiles: np.ndarray,
+    grams: np.ndarray,
+) -> None:
+    """Add the products of the rows between `bounds`, of X or of `sample`, to `grams[part]`."""
+    d, height = X.shape[1], tiles.shape[2] - 1  # a spare row keeps panels in different cache sets
+    for p in prange(len(bounds) - 1):
+        for start in range(bounds[p], bounds[p + 1], height):
+            m = min(height, bounds[p + 1] - start)
+            _pack(X, Y, weights, fortran, sample, start, m, shift, tiles[p])
+            in_sequence = fortran is None and sample is None
+            _multiply(tiles[p], m, grams[p], X, (start + m) * d * in_sequence, m * d * in_sequence)

@@ -1,0 +1,48 @@
+"""Predictions for dense rows, in float64 whatever X holds."""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from fastgd.kernels.compiling import Kernel, inlined
+from fastgd.kernels.gradient import predict_columns
+from fastgd.kernels.quads import load_quad, plus_products, prefetch_quad, scaled, spaced
+from fastgd.kernels.simd import lanes, load, store, totals, zeros_for
+
+
+@inlined
+def _predict_rows(X: np.ndarray, start: int, m: int, coef: np.ndarray, out: np.ndarray) -> None:
+    d, zero = X.shape[1], zeros_for(coef)
+    ahead = max(4 * d, 8192 // X.itemsize)
+    for i in range(0, m, 4):
+        rows, dots = scaled(spaced(i, 1, m - 1), d, start * d), (zero, zero, zero, zero)
+        for j in range(0, d, lanes(zero)):
+            prefetch_quad(X, rows, j + ahead)
+            dots = plus_products(dots, load_quad(X, rows, j, d, zero), load(coef, j, zero))
+        store(out, i, totals(dots))
+
+
+@Kernel
+def predict_parts(
+    X: np.ndarray,
+    fortran: Any,
+    bounds: np.ndarray,
+    block: int,
+    coefs: np.ndarray,
+    intercepts: np.ndarray,
+    scratch: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill `out[target, row]` for the rows between `bounds`."""
+    for p in prange(len(bounds) - 1):
+        for start in range(bounds[p], bounds[p + 1], block):
+            m = min(block, bounds[p + 1] - start)
+            for k in range(len(coefs)):
+                dots, predictions, intercept = scratch[p], out[k, start:], intercepts[k]
+                if fortran is None:
+                    _predict_rows(X, start, m, coefs[k], dots)
+                else:
+                    predict_columns(X, start, m, coefs[k], None, dots)
+                for i in range(m):
+                    predictions[i] = dots[i] + intercept

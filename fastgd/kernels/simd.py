@@ -1,0 +1,328 @@
+"""SIMD vectors as Numba values, so that kernels need not rely on the auto-vectoriser.
+
+Vectors support `+`, `-` and `*`, with each other and with scalars, and `vector[lane]`. Loads and
+stores take a contiguous array and a flat index, and check no bounds.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    register_model,
+    type_callable,
+)
+
+LINE_BYTES = 64
+VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+
+_FLAGS = ("contract", "nsz")
+_I32 = ir.IntType(32)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % LINE_BYTES)
+
+
+def padded(length: int) -> int:
+    """Round up to a whole number of vectors of either dtype."""
+    return -(-length // 16) * 16
+
+
+class Vector(types.Type):
+    """The Numba type of `count` floats held in registers."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(name=f"Vector({dtype}, {count})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.count))
+
+
+class _Emitter:
+    """The few LLVM idioms that the intrinsics below are made of."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
+        self.context, self.builder = context, builder
+        self.types, self.values, self.result = signature.args, values, signature.return_type
+
+    def call(self, name: str, result: Any, *args: Any) -> Any:
+        prototype = ir.FunctionType(result, [arg.type for arg in args])
+        function = cgutils.get_or_insert_function(self.builder.module, prototype, name)
+        return self.builder.call(function, args)
+
+    def shuffle(self, first: Any, second: Any, picks: Sequence[int]) -> Any:
+        mask = ir.Constant(ir.VectorType(_I32, len(picks)), list(picks))
+        return self.builder.shuffle_vector(first, second, mask)
+
+    def repeat(self, scalar: Any, count: int) -> Any:
+        empty = ir.Constant(ir.VectorType(scalar.type, count), None)
+        return self.shuffle(self.builder.insert_element(empty, scalar, _I32(0)), empty, [0] * count)
+
+    def argument(self, position: int, as_type: Any) -> Any:
+        """An argument, converted, and broadcast if a scalar stands for a vector."""
+        value, kind = self.values[position], self.types[position]
+        if isinstance(kind, Vector):
+            return self.convert(value, kind.dtype, as_type.dtype)
+        if isinstance(as_type, Vector):
+            return self.repeat(self.argument(position, as_type.dtype), as_type.count)
+        return self.context.cast(self.builder, value, kind, as_type)
+
+    def convert(self, vector: Any, source: Any, target: Any) -> Any:
+        if source == target:
+            return vector
+        change = self.builder.fpext if target.bitwidth > source.bitwidth else self.builder.fptrunc
+        return change(vector, ir.VectorType(self.context.get_value_type(target), vector.type.count))
+
+    def address(self, count: int) -> tuple[Any, Any]:
+        """A pointer to `count` elements at (array, index), the first two arguments; their type."""
+        array = self.context.make_array(self.types[0])(self.context, self.builder, self.values[0])
+        kind = ir.VectorType(self.context.get_data_type(self.types[0].dtype), count)
+        pointer = self.builder.gep(array.data, [self.argument(1, types.intp)])
+        return self.builder.bitcast(pointer, kind.as_pointer()), kind
+
+    def first_lanes(self, position: int, count: int) -> Any:
+        limit = self.repeat(self.argument(position, types.int32), count)
+        return self.builder.icmp_signed("<", ir.Constant(limit.type, list(range(count))), limit)
+
+    def transpose(self, vectors: list[Any]) -> list[Any]:
+        """Deal the elements of d consecutive vectors out to d columns."""
+        d, count = len(vectors), vectors[0].type.count
+        if d % 2 == 0:  # even and odd elements are two such problems of half the width
+            pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+            halves = [
+                self.transpose([self.shuffle(a, b, range(k, 2 * count, 2)) for a, b in pairs])
+                for k in (0, 1)
+            ]
+            return [halves[j % 2][j // 2] for j in range(d)]
+        columns = []
+        for j in range(d):  # with d odd, a column's elements all lie in different lanes
+            places = [row * d + j for row in range(count)]
+            column = vectors[j // count]
+            for k in sorted({place // count for place in places})[1:]:
+                picks = [i + count * (k * count + i in places) for i in range(count)]
+                column = self.shuffle(column, vectors[k], picks)
+            columns.append(self.shuffle(column, column, [place % count for place in places]))
+        return columns
+
+    def fold(self, first: Any, second: Any, run: int) -> Any:
+        """Add neighbouring runs of lanes, and interleave the two vectors' sums."""
+        count = first.type.count
+        low = [i if i // run % 2 == 0 else count + i - run for i in range(count)]
+        high = [i + run for i in low]
+        return self.builder.fadd(
+            self.shuffle(first, second, low), self.shuffle(first, second, high)
+        )
+
+    def narrow(self, vector: Any, count: int) -> Any:
+        """Add the two halves of a vector until `count` lanes are left."""
+        while (size := vector.type.count) > count:
+            low = self.shuffle(vector, vector, range(size // 2))
+            vector = self.builder.fadd(low, self.shuffle(vector, vector, range(size // 2, size)))
+        return vector
+
+
+def _emitting(signature: Any, body: Callable[[_Emitter], Any]) -> tuple[Any, Any]:
+    return signature, lambda *codegen_args: body(_Emitter(*codegen_args))
+
+
+@intrinsic
+def zeros_for(_: Any, array: Any) -> Any:
+    """A full register of zeros in the array's dtype."""
+    vector = Vector(array.dtype, VECTOR_BYTES * 8 // array.dtype.bitwidth)
+    return _emitting(vector(array), lambda e: ir.Constant(e.context.get_value_type(vector), None))
+
+
+@intrinsic
+def lanes(_: Any, vector: Any) -> Any:
+    """The number of lanes, as a constant."""
+    return _emitting(types.intp(vector), lambda e: e.context.get_constant(types.intp, vector.count))
+
+
+@intrinsic
+def pack(_: Any, array: Any, scalars: Any) -> Any:
+    """A tuple of scalars as a vector in the array's dtype."""
+    vector = Vector(array.dtype, len(scalars))
+
+    def body(e: _Emitter) -> Any:
+        packed = ir.Constant(e.context.get_value_type(vector), None)
+        for lane, kind in enumerate(scalars):
+            scalar = e.builder.extract_value(e.values[1], lane)
+            scalar = e.context.cast(e.builder, scalar, kind, array.dtype)
+            packed = e.builder.insert_element(packed, scalar, _I32(lane))
+        return packed
+
+    return _emitting(vector(array, scalars), body)
+
+
+@intrinsic
+def item(_: Any, array: Any, index: Any) -> Any:
+    """`array.flat[index]`, without the test for a negative index."""
+
+    def body(e: _Emitter) -> Any:
+        return e.builder.extract_element(e.builder.load(e.address(1)[0], align=1), _I32(0))
+
+    return _emitting(array.dtype(array, index), body)
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any, like: Any) -> Any:
+    """The elements from `index` on, as a vector of the same type as `like`."""
+
+    def body(e: _Emitter) -> Any:
+        return e.convert(e.builder.load(e.address(like.count)[0], align=1), array.dtype, like.dtype)
+
+    return _emitting(like(array, index, like), body)
+
+
+@intrinsic
+def load_first(_: Any, array: Any, index: Any, like: Any, count: Any) -> Any:
+    """As `load`, but lanes from `count` on are zero and their memory is not touched."""
+
+    def body(e: _Emitter) -> Any:
+        pointer, kind = e.address(like.count)
+        name = f"llvm.masked.load.v{like.count}f{array.dtype.bitwidth}.p0"
+        operands = pointer, _I32(1), e.first_lanes(3, like.count), ir.Constant(kind, None)
+        if VECTOR_BYTES == 64:
+            return e.convert(e.call(name, kind, *operands), array.dtype, like.dtype)
+        # Masks are slow before AVX-512 and on Arm, so only a partial vector pays for one.
+        slot = cgutils.alloca_once(e.builder, kind)
+        whole = e.builder.icmp_signed(">=", e.argument(3, types.int32), _I32(like.count))
+        with e.builder.if_else(whole, likely=True) as (then, otherwise):
+            with then:
+                e.builder.store(e.builder.load(pointer, align=1), slot)
+            with otherwise:
+                e.builder.store(e.call(name, kind, *operands), slot)
+        return e.convert(e.builder.load(slot), array.dtype, like.dtype)
+
+    return _emitting(like(array, index, like, count), body)
+
+
+@intrinsic
+def load_columns(_: Any, array: Any, index: Any, like: Any, width: Any) -> Any:
+    """Transpose one row per lane, from `index` on, into a tuple of `len(width)` column vectors."""
+    d, count = len(width), like.count
+    columns = types.UniTuple(like, d)
+
+    def body(e: _Emitter) -> Any:
+        pointer = e.address(count)[0]
+        loaded = [e.builder.load(e.builder.gep(pointer, [_I32(j)]), align=1) for j in range(d)]
+        vectors = [e.convert(v, array.dtype, like.dtype) for v in e.transpose(loaded)]
+        return e.context.make_tuple(e.builder, columns, vectors)
+
+    return _emitting(columns(array, index, like, width), body)
+
+
+@intrinsic
+def keep_first(_: Any, vector: Any, count: Any) -> Any:
+    """Zero the lanes from `count` on."""
+
+    def body(e: _Emitter) -> Any:
+        zeros = ir.Constant(e.values[0].type, None)
+        return e.builder.select(e.first_lanes(1, vector.count), e.values[0], zeros)
+
+    return _emitting(vector(vector, count), body)
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a vector from `index` on."""
+
+    def body(e: _Emitter) -> None:
+        e.builder.store(e.argument(2, array), e.address(vector.count)[0], align=1)
+
+    return _emitting(types.void(array, index, vector), body)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching an element's cache line. Harmless out of bounds."""
+
+    def body(e: _Emitter) -> None:
+        pointer = e.builder.bitcast(e.address(1)[0], cgutils.voidptr_t)
+        e.call("llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
+
+    return _emitting(types.void(array, index), body)
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def body(e: _Emitter) -> Any:
+        return e.builder.extract_element(e.narrow(e.values[0], 1), _I32(0))
+
+    return _emitting(vector.dtype(vector), body)
+
+
+@intrinsic
+def totals(_: Any, vectors: Any) -> Any:
+    """The sums of a tuple of vectors, as one vector. Far cheaper than a `total` of each."""
+    count = len(vectors)
+
+    def body(e: _Emitter) -> Any:
+        sums, run = cgutils.unpack_tuple(e.builder, e.values[0]), 1
+        while len(sums) > 1:
+            sums = [e.fold(a, b, run) for a, b in zip(sums[::2], sums[1::2], strict=True)]
+            run *= 2
+        return e.narrow(sums[0], count)
+
+    return _emitting(Vector(vectors.dtype.dtype, count)(vectors), body)
+
+
+@intrinsic
+def clamp(_: Any, value: Any, bound: Any) -> Any:
+    """Limit a scalar or a vector to [-bound, bound]. NaN stays NaN."""
+
+    def body(e: _Emitter) -> Any:
+        result, high = e.values[0], e.argument(1, value)
+        for beyond, limit in ((">", high), ("<", e.builder.fneg(high))):
+            result = e.builder.select(e.builder.fcmp_ordered(beyond, result, limit), limit, result)
+        return result
+
+    return _emitting(value(value, bound), body)
+
+
+@type_callable(operator.getitem)
+def _lane_type(_: Any) -> Any:
+    return lambda vector, lane: vector.dtype if isinstance(vector, Vector) else None
+
+
+@lower_builtin(operator.getitem, Vector, types.Integer)
+def _lane(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.extract_element(*values)
+
+
+def _define_arithmetic(instruction: str, *operators: Any) -> None:
+    def result_type(_: Any) -> Any:
+        return lambda a, b: next((kind for kind in (a, b) if isinstance(kind, Vector)), None)
+
+    def body(e: _Emitter) -> Any:
+        operands = e.argument(0, e.result), e.argument(1, e.result)
+        return getattr(e.builder, instruction)(*operands, flags=_FLAGS)
+
+    for function in operators:
+        type_callable(function)(result_type)
+        for pair in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+            lower_builtin(function, *pair)(lambda *codegen_args: body(_Emitter(*codegen_args)))
+
+
+_define_arithmetic("fadd", operator.add, operator.iadd)
+_define_arithmetic("fsub", operator.sub, operator.isub)
+_define_arithmetic("fmul", operator.mul, operator.imul)

@@ -1,0 +1,1 @@
+"""Where rows live. Algorithms see only the passes that `base.Source` names."""

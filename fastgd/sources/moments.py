@@ -1,0 +1,62 @@
+"""Means and covariances: all that the squared loss needs to know about the rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.kernels.blas import dots, product
+
+
+class Spread(NamedTuple):
+    """Weighted means and variances, by column."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The total weight, mean and covariance of the columns of X followed by the targets."""
+
+    weight: float
+    mean: np.ndarray
+    covariance: np.ndarray
+    n_columns: int
+
+    @classmethod
+    def from_gram(cls, lower: np.ndarray, shift: np.ndarray, n_columns: int) -> "Moments":
+        """From the lower triangle of the summed products of [columns − shift, 1]."""
+        size = len(shift)
+        weight = float(lower[size, size])
+        offset = lower[size, :size] / weight
+        products = lower[:size, :size]
+        covariance = np.where(np.tri(size, dtype=bool), products, products.T)
+        covariance /= weight
+        covariance -= offset[:, None] * offset
+        return cls(weight, shift + offset, covariance, n_columns)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        """The moments of both sets of rows together."""
+        weight = self.weight + other.weight
+        share, gap = other.weight / weight, other.mean - self.mean
+        covariance = (1 - share) * (self.covariance + share * gap[:, None] * gap)
+        covariance += share * other.covariance
+        return Moments(weight, self.mean + share * gap, covariance, self.n_columns)
+
+    @property
+    def spread(self) -> Spread:
+        return Spread(self.mean, np.maximum(self.covariance.diagonal(), 0))
+
+    def gradient(
+        self, params: np.ndarray, centre: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `Source.gradient`, for the squared loss, at no pass over the rows."""
+        d = self.n_columns
+        coef, offset = params[:, :d], self.mean[:d] if centre is None else self.mean[:d] - centre
+        with_x = product(coef, self.covariance[:d, :d]) - self.covariance[d:, :d]
+        with_y = dots(coef, self.covariance[d:, :d]) - self.covariance.diagonal()[d:]
+        bias = dots(coef, offset) + params[:, d] - self.mean[d:]
+        gradient = np.empty_like(params)
+        gradient[:, :d], gradient[:, d] = with_x + bias[:, None] * offset, bias
+        return np.maximum(dots(coef, with_x) - with_y, 0) + bias**2, 2 * gradient
