@@ -27,7 +27,8 @@ def annealed_descent(problem: Problem, plan: Plan, state: State) -> Method:
     batch_size = min(plan.batch_size or n, n)
     rule = Rule(batch_size, coordinates.l2, coordinates.l1, problem.fit_intercept)
     # Rows have a mean squared length of one for each coordinate.
-    safe_rate = 0.5 / (1 + len(coordinates.l2) / batch_size)
+    noise = 1 if plan.sampler.sampling == "replacement" else 1 - batch_size / n
+    safe_rate = 0.5 / (1 + noise * len(coordinates.l2) / batch_size)
     lowest = cache(lambda: lowest_objective(problem, plan.tol or "auto"))
 
     if "peak" not in state.memory:
@@ -52,10 +53,14 @@ def annealed_descent(problem: Problem, plan: Plan, state: State) -> Method:
         allowed = allowed_excess(plan, objective, variance)
         # The yardstick costs a batch solve, unless the moments are at hand: wait for slow progress.
         judged = plan.tol is not None and (frame.exact or (gain <= 30 * allowed).all())
-        close = objective - lowest() <= allowed if judged else np.zeros_like(better)
+        excess = objective - lowest() if judged else np.inf
+        close = excess <= allowed
+        # On nearly noise-free data, carry on while each epoch removes most of the loss.
+        plunging = (gain > excess) & (excess > np.maximum(objective / 2, 1e-14 * variance))
+        done = close.all() and (state.n_epochs + 1 == plan.n_epochs or not plunging.any())
         peak = state.memory["peak"] * (1.15 if (better | close).all() else 0.5)
         state.memory.update(point=point, peak=min(peak, safe_rate))
-        yield Epochs.single(coordinates.params(point), mse, close.all(), exact=True)
+        yield Epochs.single(coordinates.params(point), mse, done, exact=True)
 
 
 def _epoch(

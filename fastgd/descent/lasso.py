@@ -10,7 +10,7 @@ from fastgd.descent.problem import Problem
 from fastgd.descent.state import Epochs, Method, Plan
 from fastgd.descent.stopping import allowed_excess
 from fastgd.kernels.blas import serial_blas
-from fastgd.kernels.coordinate import coordinate_sweeps
+from fastgd.kernels.quadratic import coordinate_sweeps
 
 _SWEEPS = 20
 _NEWTON_WORK = 1e9  # per epoch, in flops

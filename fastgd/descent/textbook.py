@@ -11,29 +11,32 @@ from fastgd.descent.optimum import lowest_objective
 from fastgd.descent.problem import Problem
 from fastgd.descent.state import Epochs, Method, Path, Plan, State, StopReason
 from fastgd.descent.stopping import allowed_excess
+from fastgd.kernels.quadratic import moment_steps
 from fastgd.schedules import rates_for
 from fastgd.sources.base import Rule
 from fastgd.sources.sampling import Sampler
 from fastgd.sources.table import Table
 
 _SMALL_TABLE = 2**16  # values, below which Python's share of an epoch would show
-_TRAIL_VALUES = 2**17
+_CALL_VALUES = 2**16
 _PLATEAU_EPOCHS = 20
 
 
 def textbook_descent(problem: Problem, plan: Plan, state: State) -> Method:
-    source = problem.source
-    if (
-        isinstance(source, Table)
-        and source.n_rows * source.row_size <= _SMALL_TABLE
-        and (plan.batch_size is None or state.path is None)
-    ):
-        method = _many_epochs_a_call(problem, plan, state, source)
-    elif plan.batch_size is None:
-        method = _batch_epochs(problem, plan, state)
-    else:
-        method = _stepped_epochs(problem, plan, state)
+    method = _epochs(problem, plan, state)
     return method if plan.tol is None else map(_Judge(problem, plan, state).cut_short, method)
+
+
+def _epochs(problem: Problem, plan: Plan, state: State) -> Method:
+    """The same updates, by whichever route is cheapest."""
+    source, is_batch = problem.source, plan.batch_size is None
+    many = plan.n_epochs > 4 + 2 * source.moments_cost and source.n_rows > 2 * source.n_columns
+    if is_batch and many and can_be_exact(source):
+        yield from _epochs_on_moments(problem, plan, state)
+    is_small = isinstance(source, Table) and source.n_rows * source.row_size <= _SMALL_TABLE
+    if is_small and (is_batch or state.path is None):
+        yield from _many_epochs_a_call(problem, plan, state)
+    yield from (_batch_epochs if is_batch else _stepped_epochs)(problem, plan, state)
 
 
 def _rule(problem: Problem, plan: Plan) -> tuple[Rule, int]:
@@ -43,29 +46,52 @@ def _rule(problem: Problem, plan: Plan) -> tuple[Rule, int]:
     return Rule(size, problem.l2, problem.l1, problem.fit_intercept), -(-n // size)
 
 
-def _many_epochs_a_call(problem: Problem, plan: Plan, state: State, table: Table) -> Method:
-    n, (rule, n_steps) = table.n_rows, _rule(problem, plan)
-    sampler = plan.sampler if plan.batch_size else Sampler("cyclic", 0)
-    most = 1 if plan.watched else max(1, _TRAIL_VALUES // (n + state.params.size))
+def _next_epochs(plan: Plan, state: State, values_per_epoch: int) -> range:
+    """The epochs for one compiled call. A run that may stop must not compute far past its end."""
+    done = state.n_epochs
+    count = 1 if plan.watched else max(1, _CALL_VALUES // values_per_epoch)
+    if plan.tol is not None:
+        count = min(count, 8 + 3 * done)
+    return range(done, min(done + count, plan.n_epochs))
+
+
+def _epochs_on_moments(problem: Problem, plan: Plan, state: State) -> Method:
+    """Ends when the loss sinks towards the moments' rounding, which would then show in it."""
+    d, moments = problem.source.n_columns, problem.source.moments()
+    l2, l1 = np.full(d, problem.l2), np.full(d, problem.l1)
     while True:
-        done = state.n_epochs
-        # A run that may stop early must not compute far past its end.
-        count = min(most, plan.n_epochs - done, most if plan.tol is None else 8 + 3 * done)
-        runs = sampler.rows(n, range(done, done + count), range(n))
-        rates = rates_for(plan.learning_rate, done * n_steps, count * n_steps)
-        trail, losses = table.steps(state.params, runs, rates, rule)
+        epochs = _next_epochs(plan, state, state.params.size * (1 + d // 64))
+        rates = rates_for(plan.learning_rate, epochs.start, len(epochs))
+        trail = np.empty((len(state.params), len(epochs), d + 2))
+        for k, params in enumerate(state.params.copy()):
+            moment_steps(
+                moments.mean, moments.covariance, d + k, rates, l2, l1, problem.fit_intercept,
+                params, np.empty(d), trail[k],
+            )  # fmt: skip
+        trail = trail.swapaxes(0, 1)
+        sunk = (trail[:, :, -1] < 1e-5 * moments.covariance.diagonal()[d:]).any(axis=1)
+        count = sunk.argmax() if sunk.any() else len(trail)
+        if count:
+            yield Epochs(trail[:count, :, :-1], trail[:count, :, -1])
+        if count < len(trail):
+            return
+
+
+def _many_epochs_a_call(problem: Problem, plan: Plan, state: State) -> Method:
+    table, (rule, n_steps) = problem.source, _rule(problem, plan)
+    assert isinstance(table, Table)
+    n, sampler = table.n_rows, plan.sampler if plan.batch_size else Sampler("cyclic", 0)
+    while True:
+        epochs = _next_epochs(plan, state, n + state.params.size)
+        rates = rates_for(plan.learning_rate, epochs.start * n_steps, len(epochs) * n_steps)
+        trail, losses = table.steps(state.params, sampler.rows(n, epochs, range(n)), rates, rule)
         yield Epochs(trail, losses / n)
 
 
 def _batch_epochs(problem: Problem, plan: Plan, state: State) -> Method:
-    source = problem.source
-    worth_it = source.n_rows > 8 * source.n_columns and plan.n_epochs > 4 + 2 * source.moments_cost
-    moments = source.moments() if worth_it and can_be_exact(source) else None
     while True:
         params = state.params.copy()
-        mse, gradient = (moments or source).gradient(params)
-        if moments and (mse < 1e-5 * moments.spread.variance[source.n_columns :]).any():
-            moments = None  # the loss has sunk towards their rounding
+        mse, gradient = problem.source.gradient(params)
         (rate,) = rates_for(plan.learning_rate, state.n_epochs, 1)
         params -= rate * problem.with_l2(params, gradient)
         if problem.has_l1:

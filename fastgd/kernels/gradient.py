@@ -48,6 +48,12 @@ def rows_ahead(X: np.ndarray) -> int:
 
 
 @inlined
+def last_lane(d: int, like: Any) -> int:
+    """Where a row's last vector ends. Its masked lanes wait for their cache line like the rest."""
+    return int((d - 1) | (lanes(like) - 1))
+
+
+@inlined
 def _load_rows(X: np.ndarray, quad: Quad, j: int, centre: Any, like: Any) -> Any:
     rows = load_quad(X, quad, j, X.shape[1], like)
     if centre is None:
@@ -71,28 +77,29 @@ def sum_rows(
     gradient: np.ndarray,
 ) -> tuple[float, float]:
     """Rows start..stop of C-ordered X, or of `order` if there is one."""
-    d, zero = X.shape[1], zeros_for(coef)
+    d, zero, ahead = X.shape[1], zeros_for(coef), rows_ahead(X)
     slopes = slope_sums = loss_sums = pack(coef, (0, 0, 0, 0))
-    previous = (0, 0, 0, 0)
     quarter = (stop - start + 3) // 4
+    # Four far-apart streams draw more from memory than one. The last ones may overlap a little.
+    streams = spaced(start, quarter, stop - quarter)
+    first_row = min(start, stop - 1) if order is None else item(order, min(start, stop - 1))
+    previous = scaled((0, 0, 0, 0), 0, first_row * d)
     for step in range(quarter):
-        if order is None:  # four far-apart streams draw more from memory than one
-            first = start + step
-            rows = spaced(first, quarter, stop - 1)
-            n_real = 4 if first + 3 * quarter < stop else (stop - 1 - first) // quarter + 1
+        if order is None:
+            rows, n_real = scaled(streams, 1, step), 4
+            if step < 3:
+                n_real = (stop - start - quarter + step) // quarter + 1
             upcoming = scaled(rows, d, _STREAM_AHEAD_BYTES // X.itemsize)
         else:
             first = start + 4 * step
             rows, n_real = gathered(order, spaced(first, 1, stop - 1)), stop - first
-            later = gathered(order, scaled((0, 1, 2, 3), 1, first + rows_ahead(X)))
+            later = gathered(order, spaced(min(first + ahead, len(order) - 1), 1, len(order) - 1))
             upcoming = scaled(later, d, 0)
-            prefetch_quad(X, upcoming, d - 1)
+            prefetch_quad(X, upcoming, last_lane(d, zero))
             prefetch_quad(y, later, 0)
             if weights is not None:
                 prefetch_quad(weights, later, 0)
         current = scaled(rows, d, 0)
-        if step == 0:
-            previous = current
         # The last four rows join the gradient while these four arrive, so memory never idles.
         dots = (zero, zero, zero, zero)
         for j in range(0, d, lanes(zero)):
@@ -213,7 +220,10 @@ def _sum_columns(
         loss_sums += values
     for j in range(0, d, 4):
         columns, dots = spaced(j, 1, d - 1), (zero, zero, zero, zero)
+        upcoming = scaled(columns, len(X), stop)
         for i in range(0, m, lanes(zero)):
+            prefetch(X, upcoming[0] + i)  # half the next block now, so that memory never idles
+            prefetch(X, upcoming[1] + i)
             runs = _load_columns(X, columns, start, i, m, centre, zero)
             dots = plus_products(dots, runs, load(scratch, i, zero))
         store(gradient, j, totals(dots))

@@ -32,8 +32,10 @@ def _pack(
     panel_size = tile.shape[1] * PANEL
     if fortran is None:
         for i in range(m):
-            row = _row(sample, start + i)
+            row, later = _row(sample, start + i), _row(sample, start + min(i + 4, m - 1))
             for j in range(0, d, lanes(zero)):
+                if sample is not None:
+                    prefetch(X, later * d + j)
                 x = load_first(X, row * d + j, zero, d - j) - load_first(shift, j, zero, d - j)
                 store(tile, (j >> 3) * panel_size + i * PANEL + (j & 7), x)
     else:
@@ -69,31 +71,33 @@ def _pack_column(
     j: int,
 ) -> None:
     panel = tile[j >> 3]
-    for i in range(0, m, PANEL):
-        prefetch(source, offset + _row(sample, start + i) + m)
     for i in range(m):
         panel[i, j & 7] = item(source, offset + _row(sample, start + i)) - shift
 
 
 @inlined
 def _multiply(
-    tile: np.ndarray, m: int, gram: np.ndarray, X: np.ndarray, upcoming: int, n_upcoming: int
+    tile: np.ndarray, m: int, gram: np.ndarray, X: np.ndarray, upcoming: int, gap: int, n_runs: int
 ) -> None:
-    """Add tileᵀ·tile to `gram`, while fetching the next tile's elements of X."""
+    """Add tileᵀ·tile to `gram`.
+
+    Meanwhile fetch `n_runs` runs of eight cache lines of X, `gap` apart, from `upcoming` on.
+    """
     zero, width = zeros_for(tile), gram.shape[1]
-    line, last = 64 // X.itemsize, upcoming + n_upcoming
+    line = 64 // X.itemsize
     for p in range(len(tile)):
         left = tile[p]
         for j in range(0, (p + 1) * PANEL, lanes(zero)):
             right = tile[j >> 3]
             top = bottom = (zero, zero, zero, zero)
-            for i in range(0, m * PANEL, PANEL):
-                prefetch(X, upcoming + (i >> 3) * line)
+            for row in range(m):
+                prefetch(X, upcoming + (row >> 3) * gap + (row & 7) * line)
+                i = row * PANEL
                 vector = load(right, i + (j & 7), zero)
                 top = plus_products(top, gathered(left, (i, i + 1, i + 2, i + 3)), vector)
                 bottom = plus_products(bottom, gathered(left, (i + 4, i + 5, i + 6, i + 7)), vector)
-            if upcoming + m * line < last:
-                upcoming += m * line
+            if n_runs > m >> 3:
+                upcoming, n_runs = upcoming + (m >> 3) * gap, n_runs - (m >> 3)
             for r, sums in enumerate(top + bottom):
                 place = (p * PANEL + r) * width + j
                 store(gram, place, load(gram, place, zero) + sums)
@@ -117,5 +121,9 @@ def gram_parts(
         for start in range(bounds[p], bounds[p + 1], height):
             m = min(height, bounds[p + 1] - start)
             _pack(X, Y, weights, fortran, sample, start, m, shift, tiles[p])
-            in_sequence = fortran is None and sample is None
-            _multiply(tiles[p], m, grams[p], X, (start + m) * d * in_sequence, m * d * in_sequence)
+            if fortran is not None:
+                upcoming, gap, n_runs = start + m, len(X), d
+            else:
+                upcoming, gap = (start + m) * d, 512 // X.itemsize
+                n_runs = m * d // gap + 1
+            _multiply(tiles[p], m, grams[p], X, upcoming, gap, n_runs if sample is None else 0)

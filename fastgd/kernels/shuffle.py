@@ -53,9 +53,13 @@ def draw_rows(
                 fraction = np.intp(_mix64(key + uint64(start + i)) >> uint64(11)) * 2.0**-53
                 rows[i] = min(np.intp(fraction * n), n - 1)
             continue
-        keys = key, _mix64(key)
         for i in range(len(rows)):
-            rows[i] = _permute(uint64(start + i), bits, n_high, keys)
-        for i in range(len(rows)):  # walk the few that landed past n on round their cycle
-            while rows[i] >= n:
+            rows[i] = start + i
+        for _ in range(1 if n > 2**16 else 3):  # a small network mixes poorly, so repeat it
+            keys = key, _mix64(key)
+            key = _mix64(keys[1])
+            for i in range(len(rows)):
                 rows[i] = _permute(uint64(rows[i]), bits, n_high, keys)
+            for i in range(len(rows)):  # walk the few that landed past n on round their cycle
+                while rows[i] >= n:
+                    rows[i] = _permute(uint64(rows[i]), bits, n_high, keys)

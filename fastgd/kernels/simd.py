@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import (
     intrinsic,
@@ -22,7 +22,12 @@ from numba.extending import (
 )
 
 LINE_BYTES = 64
-VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+_FEATURES = (
+    binding.get_host_cpu_features().flatten()
+    if config.CPU_FEATURES is None
+    else config.CPU_FEATURES
+)
+VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
 
 _FLAGS = ("contract", "nsz")
 _I32 = ir.IntType(32)
@@ -256,7 +261,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def body(e: _Emitter) -> None:
         pointer = e.builder.bitcast(e.address(1)[0], cgutils.voidptr_t)
-        e.call("llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
+        call = e.call("llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
+        call.attributes.add("convergent")  # bars unrolling by a guess, which only spills registers
 
     return _emitting(types.void(array, index), body)
 

@@ -8,14 +8,14 @@ from fastgd.kernels.compiling import Kernel, inlined
 from fastgd.kernels.losses import soft_threshold
 from fastgd.kernels.simd import item, prefetch
 from fastgd.kernels.sparse import Csr, add_row, dot_row, entries, entry
-from fastgd.kernels.steps import rate_at, record
+from fastgd.kernels.steps import peek, rate_at, record
 
 
 @inlined
 def fetch_ahead(X: Csr, y: np.ndarray, weights: Any, order: np.ndarray, position: int) -> None:
     """A shuffled row is two cache misses deep: first its extent, then its entries."""
     data, indices, indptr = X
-    far, near = item(order, position + 16), item(order, position + 6)
+    far, near = peek(order, position + 16), peek(order, position + 6)
     prefetch(indptr, far)
     prefetch(y, far)
     if weights is not None:

@@ -1,6 +1,6 @@
 """Textbook updates over dense rows, in place.
 
-`order` holds `len(trail)` runs of `run_length` row numbers, then `LOOKAHEAD` spare ones. After
+`order` holds `len(trail)` runs of `run_length` row numbers. After
 each run, a row of `trail` gets the coefficients, the intercept and the run's summed loss. `rates`
 holds one rate for each step, or one for all. `penalty` is None, or each column's l2 and l1.
 """
@@ -11,11 +11,15 @@ import numpy as np
 from numba import prange
 
 from fastgd.kernels.compiling import Kernel, inlined
-from fastgd.kernels.gradient import rows_ahead, sum_rows
+from fastgd.kernels.gradient import last_lane, rows_ahead, sum_rows
 from fastgd.kernels.losses import soft_threshold
 from fastgd.kernels.simd import item, lanes, load, load_first, prefetch, store, total, zeros_for
 
-LOOKAHEAD = 40
+
+@inlined
+def peek(order: np.ndarray, position: int) -> Any:
+    """The row at a position that may lie past the end."""
+    return item(order, min(position, len(order) - 1))
 
 
 @inlined
@@ -101,10 +105,10 @@ def _apply(
 
 
 @inlined
-def fetch_ahead(X: np.ndarray, y: np.ndarray, weights: Any, later: int) -> int:
+def fetch_ahead(X: np.ndarray, y: np.ndarray, weights: Any, later: int, like: Any) -> int:
     """Start fetching a row's target, weight and last cache line, and return where it starts."""
     d = X.shape[1]
-    prefetch(X, later * d + d - 1)
+    prefetch(X, later * d + last_lane(d, like))
     prefetch(y, later)
     if weights is not None:
         prefetch(weights, later)
@@ -127,6 +131,8 @@ def single_row_steps(
 ) -> None:
     """One sweep over the coefficients applies a row's update and predicts the next row."""
     d, zero, ahead = X.shape[1], zeros_for(coef), rows_ahead(X)
+    line = 64 // X.itemsize
+    half = (d + 2 * line - 1) // (2 * line) * line  # a row's two halves arrive faster side by side
     row = item(order, 0)
     dot = zero
     for j in range(0, d, lanes(zero)):
@@ -134,16 +140,16 @@ def single_row_steps(
     for run in range(len(trail)):
         loss = 0.0
         for step in range(run * run_length, (run + 1) * run_length):
-            upcoming = fetch_ahead(X, y, weights, item(order, step + ahead))
+            upcoming = fetch_ahead(X, y, weights, peek(order, step + ahead), zero)
             error = total(dot) + (intercept - item(y, row))
             weight = 1.0 if weights is None else item(weights, row)
             rate = rate_at(rates, step)
             factor = 2 * rate * weight * error
             loss += weight * error * error
             intercept -= factor * fit_intercept
-            following, dot = item(order, step + 1), zero
+            following, dot = peek(order, step + 1), zero
             for j in range(0, d, lanes(zero)):
-                prefetch(X, upcoming + j)
+                prefetch(X, upcoming + (j >> 1 & -line) + (half if j & line else 0))
                 w = _update(
                     coef, j, load_first(X, row * d + j, zero, d - j) * factor, rate, penalty
                 )

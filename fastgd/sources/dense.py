@@ -14,7 +14,7 @@ from fastgd.sources.moments import Moments, Spread
 from fastgd.sources.table import Table
 
 _NARROW_BYTES = 48
-_NARROW_MIN_ROWS = 2**15  # below this, a kernel for one width is not worth compiling
+_NARROW_MIN_ROWS = 2**16  # below this, a kernel for one width is not worth compiling
 _BATCH_PART_BYTES = 2**16
 
 
@@ -30,7 +30,7 @@ class Dense(Table):
         arithmetic: Any = np.float64,
     ) -> None:
         super().__init__(read_only(X), Y, weights, n_threads)
-        self._fortran = None if X.flags.c_contiguous else True
+        self._fortran = None if self.X.flags.c_contiguous else True
         self._arithmetic = arithmetic
 
     @property
@@ -70,13 +70,14 @@ class Dense(Table):
         work = aligned_zeros((n_parts, padded(d) + (block if self._fortran else 256)), coefs.dtype)
         sums = np.zeros((n_parts, k, d + 2))
 
+        narrow = n >= _NARROW_MIN_ROWS and not self._fortran and d * coefs.itemsize <= _NARROW_BYTES
+
         def add(n_threads: int, bounds: np.ndarray, width: tuple[int, ...] | None) -> None:
             gradient.sum_parts.across(
                 n_threads, self.X, Y, self.weights, width, self._fortran, bounds, block,
                 coefs, intercepts, centre, loss, work, sums,
             )  # fmt: skip
 
-        narrow = not self._fortran and d * coefs.itemsize <= _NARROW_BYTES and n >= _NARROW_MIN_ROWS
         for bounds in calls:
             add(n_threads, bounds // 16 * 16 if narrow else bounds, (0,) * d if narrow else None)
         if narrow and n % 16:
@@ -131,8 +132,8 @@ class Dense(Table):
 
     def sample_moments(self) -> Moments | None:
         n, d = self.n_rows, self.n_columns
-        size = max(8 * d, 3 * n // d)
-        if d <= 64 or n < 3 * size:
+        size = max(8 * d, min(n // 12, 20 * n // d))
+        if d <= 64 or n < 3 * size or n * d * d < 2**29:
             return None
         # One row from each equal share of the weight, so the sample needs no weights of its own.
         places = (np.arange(size) + np.random.default_rng(0).random(size)) * (n / size)
@@ -151,7 +152,7 @@ class Dense(Table):
         n_threads, n_parts, calls = self._split(
             n, width * (2 + width // 24), min(32, 2**21 // width**2)
         )
-        height = min(n, 128 if n_panels <= 2 or n_panels > 8 else 64)
+        height = min(n, 128 if n_panels > 8 else 64)
 
         def about(shift: np.ndarray) -> Moments:
             tiles = aligned_zeros((n_parts, n_panels, height + 1, gram.PANEL))

@@ -9,7 +9,6 @@ import numpy as np
 
 from fastgd.arrays import read_only, require_finite
 from fastgd.kernels.losses import Loss
-from fastgd.kernels.steps import LOOKAHEAD
 from fastgd.sources.base import Rule, Source
 from fastgd.sources.moments import Spread
 from fastgd.sources.sampling import Sampler
@@ -17,7 +16,6 @@ from fastgd.sources.sampling import Sampler
 # Work is counted in values read. A compiled call does about this much, so that Ctrl-C is prompt.
 CALL_WORK = 2**25
 _PART_WORK = 2**16
-_ROW_OVERHEAD = 64
 _CHUNK_VALUES = 2**18
 
 
@@ -79,7 +77,7 @@ class Table(Source):
 
         Returns the parameters after each run, and each run's summed loss.
         """
-        order = np.concatenate([runs.ravel(), np.zeros(LOOKAHEAD, np.intp)])
+        order = runs.ravel()
         trail = np.empty((self.n_targets, len(runs), self.n_columns + 2))
         for k in range(self.n_targets):
             self._steps(self.Y[k], order, runs.shape[1], rates, rule, params[k], trail[k])
@@ -88,7 +86,7 @@ class Table(Source):
 
     @property
     def rows_per_call(self) -> int:
-        return max(1, CALL_WORK // ((self.row_size + _ROW_OVERHEAD) * self.n_targets))
+        return min(2**17, max(1, CALL_WORK // (self.row_size * self.n_targets)))
 
     def stretches(
         self, sampler: Sampler, epoch: int, batch_size: int

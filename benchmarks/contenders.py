@@ -1,0 +1,116 @@
+"""The work that is timed, as fastgd and each of its peers would do it.
+
+Each function takes the data, prepares outside the clock, and returns the call to time. That call
+returns a loss or `(coef, intercept)`, so that answers can be compared.
+"""
+
+import numpy as np
+
+import fastgd
+
+RATE = 1e-4
+EPOCHS = 3
+
+
+def _params(model):
+    if isinstance(model, fastgd.Fit):
+        return model.coef, model.intercept
+    return model.coef_.T, model.intercept_
+
+
+def gradient(X, y, module=fastgd):
+    coef = np.full(X.shape[1], 0.01, X.dtype)
+    return lambda: module.gradient(X, y, coef, 1.0)[0]
+
+
+def jax_gradient(X, y):
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    X, y, coef = map(jax.numpy.asarray, (X, y, np.full(X.shape[1], 0.01, X.dtype)))
+
+    @jax.jit
+    def compute(X, y, coef):
+        errors = X @ coef + 1.0 - y
+        return (errors**2).mean(), errors @ X * (2 / len(y)), 2 * errors.mean()
+
+    return lambda: float(jax.block_until_ready(compute(X, y, coef))[0])
+
+
+def read_once(X, y):
+    """The memory limit: add up the same bytes, on every thread."""
+    from benchmarks.bandwidth import add_up
+
+    return lambda: add_up(X) + add_up(y)
+
+
+def epochs(X, y, module=fastgd, n_epochs=EPOCHS, **options):
+    options = {"learning_rate": RATE, "n_epochs": n_epochs, "tol": None, **options}
+    return lambda: _params(module.solve(X, y, **options))
+
+
+def jax_epochs(X, y, batch_size):
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    n, d = X.shape
+    X, y, rng = jax.numpy.asarray(X), jax.numpy.asarray(y), np.random.default_rng(0)
+
+    @jax.jit
+    def epoch(params, batches, X, y):
+        def step(params, rows):
+            (w, b), batch = params, X[rows]
+            errors = (batch @ w + b - y[rows]) * (2 * RATE / batch_size)
+            return (w - errors @ batch, b - errors.sum()), None
+
+        return jax.lax.scan(step, params, batches)[0]
+
+    def run():
+        params = jax.numpy.zeros(d, X.dtype), jax.numpy.zeros((), X.dtype)
+        for _ in range(EPOCHS):  # NumPy shuffles far faster than JAX does on a CPU
+            order = rng.permutation(n)[: n - n % batch_size]
+            params = epoch(params, order.reshape(-1, batch_size), X, y)
+        return tuple(map(np.asarray, params))
+
+    return run
+
+
+def solve(X, y, **options):
+    return lambda: _params(fastgd.solve(X, y, **options))
+
+
+def normal_equations(X, y):
+    """With the intercept, and without a centred copy of X."""
+
+    def run():
+        n = len(X)
+        mean, y_mean = np.ones(n, X.dtype) @ X / n, y.mean(axis=0)
+        gram, moment = (
+            X.T @ X / n - np.outer(mean, mean),
+            X.T @ y / n - np.multiply.outer(mean, y_mean),
+        )
+        coef = np.linalg.solve(gram, moment)
+        return coef, y_mean - mean @ coef
+
+    return run
+
+
+def estimator(X, y, path, fit_options=None, **options):
+    """Any class with scikit-learn's interface, by its dotted path."""
+    from importlib import import_module
+
+    module, name = path.rsplit(".", 1)
+    make = getattr(import_module(module), name)
+    return lambda: _params(make(**options).fit(X, y, **(fit_options or {})))
+
+
+def predict(X, y):
+    fit = fastgd.solve(X[:5000], y[:5000])
+    return lambda: float(fit.predict(X)[-1])
+
+
+def sklearn_predict(X, y):
+    from sklearn.linear_model import LinearRegression
+
+    model = LinearRegression().fit(X[:5000], y[:5000])
+    return lambda: float(model.predict(X)[-1])

@@ -1,0 +1,53 @@
+"""Descent on a quadratic that is given by its matrix, with no rows in sight."""
+
+import numpy as np
+
+from fastgd.kernels.compiling import Kernel
+from fastgd.kernels.losses import soft_threshold
+from fastgd.kernels.steps import rate_at, record
+
+
+@Kernel
+def coordinate_sweeps(
+    curvature: np.ndarray, l1: np.ndarray, n_sweeps: int, coef: np.ndarray, gradient: np.ndarray
+) -> None:
+    """Minimise along each axis in turn. The Hessian is twice `curvature`, whose diagonal is 1."""
+    for _ in range(n_sweeps):
+        for j in range(len(coef)):
+            best = soft_threshold(coef[j] - gradient[j] / 2, l1[j] / 2)
+            change, coef[j] = 2 * (best - coef[j]), best
+            if change != 0:
+                for i in range(len(coef)):
+                    gradient[i] += change * curvature[j, i]
+
+
+@Kernel
+def moment_steps(
+    mean: np.ndarray,
+    covariance: np.ndarray,
+    target: int,
+    rates: np.ndarray,
+    l2: np.ndarray,
+    l1: np.ndarray,
+    fit_intercept: bool,
+    params: np.ndarray,
+    slope: np.ndarray,
+    trail: np.ndarray,
+) -> None:
+    """Textbook batch epochs, for the column `target` of the moments. `trail` is as in `steps`."""
+    d, with_y = len(params) - 1, covariance[target]
+    for epoch in range(len(trail)):
+        bias, loss = params[d] - mean[target], with_y[target]
+        for j in range(d):
+            row, dot = covariance[j], 0.0
+            for i in range(d):
+                dot += row[i] * params[i]
+            slope[j] = dot - with_y[j]
+            bias += params[j] * mean[j]
+            loss += params[j] * (slope[j] - with_y[j])
+        rate = rate_at(rates, epoch)
+        for j in range(d):
+            gradient = 2 * (slope[j] + bias * mean[j] + l2[j] * params[j])
+            params[j] = soft_threshold(params[j] - rate * gradient, rate * l1[j])
+        params[d] -= 2 * rate * bias * fit_intercept
+        record(trail[epoch], params, params[d], loss + bias**2)

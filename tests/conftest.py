@@ -1,0 +1,65 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Looks up a public data file: its path, and its reference figures."""
+    if not SHARED.is_dir():
+        pytest.skip("the public data in ../shared/data is not here")
+    manifest = json.loads((SHARED / "manifest.json").read_text())
+    return lambda name: (SHARED / name, manifest[name])
+
+
+@pytest.fixture(
+    params=[
+        "hald_cement",
+        "mammals",
+        "gasoline_nir",
+        "gapminder",
+        "chicago_ridership",
+        "power_plant",
+        "california_housing",
+        "king_county",
+        "diamonds",
+        "nyc_flights",
+    ]
+)
+def real_table(request, shared):
+    """X, y and the least MSE."""
+    path, facts = shared(f"regression/{request.param}.npz")
+    with np.load(path) as table:
+        return table["X"], table["y"], facts["optimum_mse"]
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a script in a fresh interpreter, outside the checkout, and returns what it printed."""
+
+    def run(script, **environment):
+        result = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(script)],
+            env=os.environ | environment,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=300,
+            check=False,
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout.strip()
+
+    return run
