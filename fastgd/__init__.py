@@ -1,9 +1,15 @@
 """Linear models by gradient descent: the right answer on raw data, with no tuning, fast."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from fastgd import reference, schedules
-from fastgd.errors import ConvergenceWarning, DivergenceError
+from fastgd.errors import ConvergenceWarning, DivergenceError, needs_extra
 from fastgd.fit import Fit, load
 from fastgd.solver import gradient, solve
+
+if TYPE_CHECKING:
+    from fastgd.estimator.regressor import SGDRegressor as SGDRegressor
 
 __version__ = "0.1.0"
 
@@ -17,3 +23,16 @@ __all__ = [
     "schedules",
     "solve",
 ]
+
+# Names that need an extra are imported on first use: their module, and the extra.
+_OPTIONAL = {"SGDRegressor": ("fastgd.estimator.regressor", "sklearn")}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _OPTIONAL:
+        raise AttributeError(f"module 'fastgd' has no attribute {name!r}")
+    path, extra = _OPTIONAL[name]
+    with needs_extra(extra, f"fastgd.{name}"):
+        module = import_module(path)
+    globals()[name] = module if path == f"fastgd.{name}" else getattr(module, name)
+    return globals()[name]

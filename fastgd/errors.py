@@ -1,5 +1,8 @@
 """What fastgd raises and warns."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 
@@ -24,3 +27,13 @@ class DivergenceError(ValueError):
         super().__init__(message)
         self.loss_history = loss_history
         self.suggested_rate = suggested_rate
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Turn a missing optional package into advice on what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = f"{feature} needs the {error.name} package: install fastgd with its [{extra}] extra"
+        raise ModuleNotFoundError(message, name=error.name) from None

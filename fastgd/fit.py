@@ -65,7 +65,8 @@ class Fit:
 
     def predict(self, X: Any) -> Any:
         """Predictions in float64. A frame's columns are matched by name, and others ignored."""
-        predictions = memory.predict(select_columns(X, self.feature_names), self._params)
+        X = memory.checked_matrix(select_columns(X, self.feature_names))
+        predictions = memory.predict(X, self._params)
         return predictions[0] if self.coef.ndim == 1 else predictions.T
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -13,7 +13,7 @@ from fastgd.descent.driver import Watcher, descend
 from fastgd.descent.methods import choose_method
 from fastgd.descent.problem import Problem
 from fastgd.descent.state import Path, Plan, State, StopReason
-from fastgd.descent.watchers import Validation, progress_bar
+from fastgd.descent.watchers import PATIENCE, Validation, progress_bar
 from fastgd.errors import ConvergenceWarning
 from fastgd.fit import Fit, split
 from fastgd.kernels import threads
@@ -91,7 +91,7 @@ def solve(
     validator = None
     if validation is not None:
         source, held_out = _hold_out(source, validation, names, plan)
-        validator = Validation(held_out, stop_early=tol is not None)
+        validator = Validation(held_out, None if tol is None else PATIENCE)
     problem = Problem(source, l2, l1, fit_intercept)
     start = options.starting_params(
         init, source.n_columns, source.n_targets, names, fit_intercept, plan.sampler.seed

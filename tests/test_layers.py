@@ -5,7 +5,12 @@ import fastgd
 
 PACKAGE = Path(fastgd.__file__).parent
 # From the bottom up. Everything else is a front end.
-LAYERS = [{"errors", "arrays", "schedules", "storage"}, {"kernels"}, {"sources"}, {"descent"}]
+LAYERS = [
+    {"errors", "arrays", "schedules", "storage", "progress"},
+    {"kernels"},
+    {"sources"},
+    {"descent"},
+]
 
 
 def imports(path):

@@ -23,9 +23,9 @@ _FIRST_EPOCH_REACH = 7  # with unit curvature, an epoch shrinks the error by e t
 
 def annealed_descent(problem: Problem, plan: Plan, state: State) -> Method:
     source, frame, coordinates = problem.source, problem.frame, coordinates_for(problem)
-    n, variance = source.n_rows, frame.target_spread.variance
+    n, variance = source.n_rows, frame.target_spread.variance / problem.softness
     batch_size = min(plan.batch_size or n, n)
-    rule = Rule(batch_size, coordinates.l2, coordinates.l1, problem.fit_intercept)
+    rule = Rule(batch_size, coordinates.l2, coordinates.l1, problem.fit_intercept, problem.loss)
     # Rows have a mean squared length of one for each coordinate.
     noise = 1 if plan.sampler.sampling == "replacement" else 1 - batch_size / n
     safe_rate = 0.5 / (1 + noise * len(coordinates.l2) / batch_size)
@@ -85,6 +85,7 @@ def _epoch(
             # No row may overshoot its own target. The cap fades with the rate, and so does its bias.
             weights = size / (2 * rates[0] * (lengths + 1))
             np.minimum(weights, 1 if table.weights is None else table.weights[rows], out=weights)
+            rates *= problem.softness
             block = table_of(X, table.Y.take(rows, axis=1), weights, table.n_threads)
             for piece, updates in cut_for_path(np.arange(len(rows)), size, state.path):
                 (point,), _ = block.steps(point, piece[None], rates[piece[0] // size :], rule)

@@ -109,7 +109,7 @@ class _ScaledSparse(_Scaled):
         self._shift = mean * table.is_full * problem.fit_intercept
         self.centre = self._shift if problem.fit_intercept else None
         energy = (variance + (mean - self._shift) ** 2) * problem.frame.varies
-        self._scale = (energy > 0) / np.sqrt(np.where(energy > 0, energy + problem.l2, 1))
+        self._scale = (energy > 0) / np.sqrt(np.where(energy > 0, energy + problem.frame.l2, 1))
         share = self._scale * table.n_rows / np.maximum(table.column_counts(), 1)
         self.l2, self.l1 = problem.l2 * self._scale * share, problem.l1 * share
         self.row_size = max(1, table.X.nnz // table.n_rows)

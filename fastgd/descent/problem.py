@@ -31,13 +31,20 @@ class Problem:
         return bool(np.count_nonzero(self.l1))
 
     @cached_property
+    def softness(self) -> float:
+        """Roughly how many times flatter the loss is than the squared error."""
+        if self.loss is None:
+            return 1.0
+        return max(1.0, float(np.sqrt(self.source.target_spread().variance[0])) / 2 / self.loss.cap)
+
+    @cached_property
     def frame(self) -> Frame:
         """The best coordinates found so far."""
-        return cheap_frame(self.source, self.l2, self.fit_intercept)
+        return cheap_frame(self.source, self.l2 * self.softness, self.fit_intercept)
 
     def use_exact_frame(self) -> None:
         if not self.frame.exact:
-            self.frame = exact_frame(self.source, self.l2, self.fit_intercept)
+            self.frame = exact_frame(self.source, self.l2 * self.softness, self.fit_intercept)
 
     def penalty(self, params: np.ndarray) -> Any:
         coef, value = params[..., :-1], 0.0

@@ -16,8 +16,8 @@ PATIENCE = 10
 class Validation:
     """Records the loss on held-out rows, and remembers the epoch where it was least."""
 
-    def __init__(self, held_out: Source, stop_early: bool) -> None:
-        self._held_out, self._stop_early = held_out, stop_early
+    def __init__(self, held_out: Source, patience: int | None) -> None:
+        self._held_out, self._patience = held_out, patience
         self._least, self._best_epoch = np.inf, 0
         self._best_params: np.ndarray | None = None
 
@@ -26,8 +26,7 @@ class Validation:
         state.validation_history.append(loss)
         if loss < self._least:
             self._least, self._best_epoch, self._best_params = loss, state.n_epochs, state.params
-        stale = state.n_epochs - self._best_epoch >= PATIENCE
-        return "validation" if stale and self._stop_early else None
+        return "validation" if state.n_epochs - self._best_epoch == self._patience else None
 
     def restore_best(self, state: State) -> None:
         if self._best_params is not None and self._best_epoch < state.n_epochs:

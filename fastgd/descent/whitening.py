@@ -69,7 +69,7 @@ def _remeasured(
     curvature = response @ doubtful
     if frame.fit_intercept:
         curvature -= np.outer(measured[:, -1], measured[:, -1])
-    noise = (30 * frame.source.resolution * (frame.size * scale) @ np.abs(doubtful)) ** 2
+    noise = ((frame.source.noise(frame.spread) * scale) @ np.abs(doubtful)) ** 2
     if frame.exact:
         overlap = response @ trusted
         doubtful, curvature = doubtful - trusted @ overlap.T, curvature - overlap @ overlap.T
@@ -99,5 +99,5 @@ def from_rows(frame: "Frame") -> Basis:
         rows *= np.sqrt(table.weights)[:, None]
     with serial_blas(table.n_columns):
         vectors, values, _ = np.linalg.svd(rows.T / np.sqrt(table.n_rows), full_matrices=False)
-    keep = values > 30 * table.resolution * np.sqrt(((frame.size * frame.scale) ** 2).sum())
+    keep = values > np.sqrt(((table.noise(frame.spread) * frame.scale) ** 2).sum())
     return Basis(vectors[:, keep] / values[keep] * frame.scale[:, None], np.inf)

@@ -70,6 +70,6 @@ class Kernel:
 def _kind(argument: Any) -> Any:
     if type(argument) is np.ndarray:
         return argument.dtype.char, argument.ndim, argument.flags.writeable
-    if isinstance(argument, tuple):
+    if type(argument) is tuple:
         return tuple(map(_kind, argument))
     return type(argument)

@@ -19,7 +19,7 @@ class Loss(NamedTuple):
 @inlined
 def soft_threshold(value: Any, amount: Any) -> Any:
     """Move towards zero by `amount`, and stop there."""
-    return value - clamp(value, amount)
+    return value - clamp(value, 0 - amount, amount)
 
 
 @inlined
@@ -29,6 +29,6 @@ def value_and_slope(error: Any, weight: Any, loss: Loss | None) -> tuple[Any, An
         slope = weight * error
         return slope * error, slope
     excess = soft_threshold(error, loss.dead_zone)
-    capped = clamp(excess, loss.cap)
+    capped = clamp(excess, -loss.cap, loss.cap)
     slope = weight * capped
     return slope * (excess + excess - capped), slope

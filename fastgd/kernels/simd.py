@@ -293,16 +293,16 @@ def totals(_: Any, vectors: Any) -> Any:
 
 
 @intrinsic
-def clamp(_: Any, value: Any, bound: Any) -> Any:
-    """Limit a scalar or a vector to [-bound, bound]. NaN stays NaN."""
+def clamp(_: Any, value: Any, low: Any, high: Any) -> Any:
+    """Limit a scalar or a vector to [low, high]. NaN stays NaN."""
 
     def body(e: _Emitter) -> Any:
-        result, high = e.values[0], e.argument(1, value)
-        for beyond, limit in ((">", high), ("<", e.builder.fneg(high))):
+        result = e.values[0]
+        for beyond, limit in (("<", e.argument(1, value)), (">", e.argument(2, value))):
             result = e.builder.select(e.builder.fcmp_ordered(beyond, result, limit), limit, result)
         return result
 
-    return _emitting(value(value, bound), body)
+    return _emitting(value(value, low, high), body)
 
 
 @type_callable(operator.getitem)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastgd.kernels.compiling import Kernel, inlined
-from fastgd.kernels.losses import soft_threshold
+from fastgd.kernels.losses import Loss, soft_threshold, value_and_slope
 from fastgd.kernels.simd import item, prefetch
 from fastgd.kernels.sparse import Csr, add_row, dot_row, entries, entry
 from fastgd.kernels.steps import peek, rate_at, record
@@ -48,6 +48,7 @@ def sparse_steps(
     l1: float,
     paid: Any,
     per_entry: Any,
+    loss: Loss | None,
     fit_intercept: bool,
     coef: np.ndarray,
     intercept: float,
@@ -62,7 +63,7 @@ def sparse_steps(
     """
     batch_size, step = len(slopes), 0
     for run in range(len(trail)):
-        end, loss, scale, owed = (run + 1) * run_length, 0.0, 1.0, 0.0
+        end, run_loss, scale, owed = (run + 1) * run_length, 0.0, 1.0, 0.0
         for start in range(run * run_length, end, batch_size):
             m, rate = min(batch_size, end - start), rate_at(rates, step)
             for i in range(m):
@@ -73,8 +74,9 @@ def sparse_steps(
                         j, _ = entry(X, position)
                         coef[j], paid[j] = soft_threshold(coef[j], owed - paid[j]), owed
                 error = scale * dot_row(X, row, coef) + intercept - item(y, row)
-                slopes[i] = error if weights is None else error * item(weights, row)
-                loss += slopes[i] * error
+                weight = 1.0 if weights is None else item(weights, row)
+                value, slopes[i] = value_and_slope(error, weight, loss)
+                run_loss += value
             scale *= 1 - 2 * rate * l2
             if not 1e-9 < abs(scale) < 1e9:
                 _settle(coef, scale, owed, paid)
@@ -91,4 +93,4 @@ def sparse_steps(
             owed += rate * l1 / abs(scale)
             step += 1
         _settle(coef, scale, owed, paid)
-        record(trail[run], coef, intercept, loss)
+        record(trail[run], coef, intercept, run_loss)

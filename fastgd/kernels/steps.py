@@ -12,7 +12,7 @@ from numba import prange
 
 from fastgd.kernels.compiling import Kernel, inlined
 from fastgd.kernels.gradient import last_lane, rows_ahead, sum_rows
-from fastgd.kernels.losses import soft_threshold
+from fastgd.kernels.losses import Loss, soft_threshold, value_and_slope
 from fastgd.kernels.simd import item, lanes, load, load_first, prefetch, store, total, zeros_for
 
 
@@ -57,6 +57,7 @@ def minibatch_steps(
     run_length: int,
     rates: np.ndarray,
     penalty: Any,
+    loss: Loss | None,
     fit_intercept: bool,
     coef: np.ndarray,
     intercept: float,
@@ -67,7 +68,7 @@ def minibatch_steps(
     """Each batch is summed in `len(partials)` fixed parts, which threads may share out."""
     d, n_parts, step = X.shape[1], len(partials), 0
     for run in range(len(trail)):
-        end, loss = (run + 1) * run_length, 0.0
+        end, run_loss = (run + 1) * run_length, 0.0
         for start in range(run * run_length, end, batch_size):
             m = min(batch_size, end - start)
             share = m if n_parts == 1 else (m + n_parts - 1) // n_parts
@@ -75,14 +76,14 @@ def minibatch_steps(
                 first, sums = start + np.intp(p) * share, partials[p]
                 last = min(first + share, start + m)
                 sums[-2], sums[-1] = sum_rows(
-                    X, y, weights, order, first, last, coef, intercept, None, None, sums
+                    X, y, weights, order, first, last, coef, intercept, None, loss, sums
                 )
             rate = rate_at(rates, step)
             slope, batch_loss = _apply(partials, d, 2 * rate / m, rate, penalty, coef)
             intercept -= 2 * rate / m * slope * fit_intercept
-            loss += batch_loss
+            run_loss += batch_loss
             step += 1
-        record(trail[run], coef, intercept, loss)
+        record(trail[run], coef, intercept, run_loss)
 
 
 @inlined
@@ -124,6 +125,7 @@ def single_row_steps(
     run_length: int,
     rates: np.ndarray,
     penalty: Any,
+    loss: Loss | None,
     fit_intercept: bool,
     coef: np.ndarray,
     intercept: float,
@@ -138,14 +140,15 @@ def single_row_steps(
     for j in range(0, d, lanes(zero)):
         dot += load_first(X, row * d + j, zero, d - j) * load(coef, j, zero)
     for run in range(len(trail)):
-        loss = 0.0
+        run_loss = 0.0
         for step in range(run * run_length, (run + 1) * run_length):
             upcoming = fetch_ahead(X, y, weights, peek(order, step + ahead), zero)
             error = total(dot) + (intercept - item(y, row))
             weight = 1.0 if weights is None else item(weights, row)
             rate = rate_at(rates, step)
-            factor = 2 * rate * weight * error
-            loss += weight * error * error
+            value, slope = value_and_slope(error, weight, loss)
+            factor = 2 * rate * slope
+            run_loss += value
             intercept -= factor * fit_intercept
             following, dot = peek(order, step + 1), zero
             for j in range(0, d, lanes(zero)):
@@ -155,4 +158,4 @@ def single_row_steps(
                 )
                 dot += load_first(X, following * d + j, zero, d - j) * w
             row = following
-        record(trail[run], coef, intercept, loss)
+        record(trail[run], coef, intercept, run_loss)

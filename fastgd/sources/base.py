@@ -27,6 +27,7 @@ class Rule(NamedTuple):
     l2: Any
     l1: Any
     fit_intercept: bool
+    loss: Loss | None = None
 
 
 class Source(ABC):
@@ -35,8 +36,6 @@ class Source(ABC):
     n_rows: int
     n_columns: int
     n_targets: int
-    resolution = 1e-15
-    """The smallest spread that `curvature` can tell from zero, relative to the values' size."""
 
     @abstractmethod
     def gradient(
@@ -47,6 +46,10 @@ class Source(ABC):
     @abstractmethod
     def curvature(self, directions: np.ndarray, centre: np.ndarray | None = None) -> np.ndarray:
         """Half the MSE's Hessian, times each row of `directions`."""
+
+    def noise(self, spread: Spread) -> np.ndarray:
+        """For each column, the least variation that `curvature` can tell from rounding."""
+        return 3e-14 * np.sqrt(spread.variance + spread.mean**2)
 
     @abstractmethod
     def moments(self) -> Moments:

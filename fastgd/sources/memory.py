@@ -1,5 +1,6 @@
 """Making a source of arrays in memory."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,24 @@ import numpy as np
 from fastgd.arrays import as_matrix, as_targets, as_weights, is_sparse, require_finite
 from fastgd.kernels import threads
 from fastgd.sources.dense import Dense
-from fastgd.sources.sparse import Sparse
+from fastgd.sources.sparse import Sparse, canonical_csr
 from fastgd.sources.table import Table
 
 _SMALL = 2**15  # values that NumPy multiplies faster than a kernel can be called
 
 
+_NO_TARGETS = np.empty((0, 0))
+
+
+def checked_matrix(X: Any) -> Any:
+    """An array of floats, or a canonical CSR matrix."""
+    X = as_matrix(X)
+    return canonical_csr(X) if is_sparse(X) else X
+
+
 def as_table(X: Any, y: Any, sample_weight: Any = None, n_threads: int | None = None) -> Table:
     """Check shapes and types. NaN is looked for later, and only if a sum is not finite."""
-    X = as_matrix(X)
+    X = checked_matrix(X)
     return table_of(X, as_targets(y, X.shape[0]), as_weights(sample_weight, X.shape[0]), n_threads)
 
 
@@ -41,16 +51,34 @@ def held_out_rows(table: Table, fraction: float, seed: int) -> tuple[Table, Tabl
 
 
 def predict(X: Any, params: np.ndarray, n_threads: int | None = None) -> np.ndarray:
-    """Predictions for the rows of X, with one row per target."""
-    X = as_matrix(X)
-    if X.shape[1] != params.shape[1] - 1:
-        raise ValueError(f"X has {X.shape[1]} columns but the model has {params.shape[1] - 1}")
-    with np.errstate(all="ignore"):
-        if type(X) is np.ndarray and X.size * len(params) < _SMALL:
-            predictions = np.einsum("kj,ij->ki", params[:, :-1], X) + params[:, -1:]
-        else:
-            table = table_of(X, np.empty((0, 0)), None, n_threads)
-            X, predictions = table.X, table.predict(params)
-        if not np.isfinite(predictions.sum()):
-            require_finite(X, "X")
-    return predictions  # type: ignore[no-any-return]
+    """Predictions for the rows of a checked matrix, with one row per target."""
+    _require_columns(X, params.shape[1] - 1)
+    if len(params) == 1:
+        return predict_one(X, params[0, :-1], params[0, -1], n_threads)[None]
+    return _finite_or_explained(table_of(X, _NO_TARGETS, None, n_threads).predict(params), X)
+
+
+def predict_one(X: Any, coef: np.ndarray, intercept: Any, n_threads: int | None) -> np.ndarray:
+    """As `predict`, for one target. It is quick on one row, however wide."""
+    _require_columns(X, len(coef))
+    if is_sparse(X):
+        predictions = X.astype(np.float64, copy=False) @ coef + intercept if X.shape[0] > 1 else (
+            np.einsum("j,j", X.data, coef[X.indices], dtype=np.float64)[None] + intercept
+        )
+    elif X.size < _SMALL or len(X) == 1:
+        predictions = np.einsum("ij,j", X, coef, dtype=np.float64) + intercept
+    else:
+        table = table_of(X, _NO_TARGETS, None, n_threads)
+        predictions = table.predict(np.append(coef, intercept)[None].astype(np.float64))[0]
+    return _finite_or_explained(predictions, X)
+
+
+def _require_columns(X: Any, n_columns: int) -> None:
+    if X.shape[1] != n_columns:
+        raise ValueError(f"X has {X.shape[1]} columns but the model has {n_columns}")
+
+
+def _finite_or_explained(predictions: np.ndarray, X: Any) -> np.ndarray:
+    if not math.isfinite(np.einsum("i->", predictions.ravel())):
+        require_finite(X, "X")
+    return predictions

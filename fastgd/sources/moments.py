@@ -48,6 +48,15 @@ class Moments:
     def spread(self) -> Spread:
         return Spread(self.mean, np.maximum(self.covariance.diagonal(), 0))
 
+    def curvature(self, directions: np.ndarray, centre: np.ndarray | None = None) -> np.ndarray:
+        """As `Source.curvature`."""
+        d = self.n_columns
+        offset = self.mean[:d] if centre is None else self.mean[:d] - centre
+        result = np.empty_like(directions)
+        result[:, d] = dots(directions[:, :d], offset) + directions[:, d]
+        result[:, :d] = product(directions[:, :d], self.covariance[:d, :d]) + result[:, d:] * offset
+        return result
+
     def gradient(
         self, params: np.ndarray, centre: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """The order in which an epoch visits the rows."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,12 @@ class Sampler(NamedTuple):
 
     sampling: str
     seed: int
+
+    def stretches(self, n_rows: int, epoch: int, length: int) -> Iterator[np.ndarray]:
+        """An epoch's rows, `length` at a time."""
+        for start in range(0, n_rows, length):
+            positions = range(start, min(start + length, n_rows))
+            yield self.rows(n_rows, range(epoch, epoch + 1), positions)[0]
 
     def rows(self, n_rows: int, epochs: range, positions: range) -> np.ndarray:
         """The rows at some positions of some epochs, shaped (epochs, positions)."""

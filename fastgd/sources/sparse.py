@@ -16,10 +16,10 @@ _ENTRY_WORK = 8  # a stored value costs about as much as this many dense ones
 
 
 class Sparse(Table):
-    """A CSR matrix of floats. Centring is implicit, so it stays sparse."""
+    """A matrix from `canonical_csr`. Centring is implicit, so it stays sparse."""
 
     def __init__(self, X: Any, Y: np.ndarray, weights: np.ndarray | None, n_threads: int) -> None:
-        super().__init__(_canonical_csr(X), Y, weights, n_threads)
+        super().__init__(X, Y, weights, n_threads)
         self.csr = read_only(self.X.data), read_only(self.X.indices), read_only(self.X.indptr)
 
     @property
@@ -69,7 +69,7 @@ class Sparse(Table):
             self.csr, y, self.weights, order, run_length, rates, l2, l1,
             np.zeros(self.n_columns) if l1 else None,
             np.stack([rule.l2, rule.l1]) if by_column else None,
-            rule.fit_intercept, params[:-1].copy(), float(params[-1]), trail,
+            rule.loss, rule.fit_intercept, params[:-1].copy(), float(params[-1]), trail,
             np.empty(rule.batch_size),
         )  # fmt: skip
 
@@ -122,7 +122,7 @@ class Sparse(Table):
         return float((norms if self.weights is None else norms * self.weights).max())
 
 
-def _canonical_csr(X: Any) -> Any:
+def canonical_csr(X: Any) -> Any:
     """SciPy trusts the indices it is given, and so do the kernels: check them once, here."""
     if X.format == "coo":
         X = type(X)((X.data, (X.row, X.col)), shape=X.shape)  # the constructor checks them
@@ -137,7 +137,7 @@ def _canonical_csr(X: Any) -> Any:
             f"X is a malformed sparse matrix: {'row' if X.format == 'csr' else 'column'} {line} "
             f"has an index outside 0..{limit - 1}, or an indptr out of order"
         )
-    X = X.tocsr(copy=not increasing)
-    if not increasing:
+    if X.format == "csc" or not increasing:
+        X = X.tocsr(copy=True)
         X.sum_duplicates()
     return X if X.dtype.char in "fd" else X.astype(np.float64)

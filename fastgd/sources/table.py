@@ -92,9 +92,7 @@ class Table(Source):
         self, sampler: Sampler, epoch: int, batch_size: int
     ) -> Iterator[tuple["Table", np.ndarray]]:
         length = max(1, self.rows_per_call // batch_size) * batch_size
-        for start in range(0, self.n_rows, length):
-            positions = range(start, min(start + length, self.n_rows))
-            yield self, sampler.rows(self.n_rows, range(epoch, epoch + 1), positions)[0]
+        return ((self, rows) for rows in sampler.stretches(self.n_rows, epoch, length))
 
     def target_spread(self) -> Spread:
         return self._target_spread

@@ -1,0 +1,1 @@
+"""scikit-learn's `SGDRegressor` interface, over the same driver and kernels as `solve`."""
