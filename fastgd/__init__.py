@@ -10,6 +10,7 @@ from fastgd.solver import gradient, solve
 
 if TYPE_CHECKING:
     from fastgd.estimator.regressor import SGDRegressor as SGDRegressor
+    from fastgd.sources.files.scan import scan as scan
 
 __version__ = "0.1.0"
 
@@ -25,7 +26,10 @@ __all__ = [
 ]
 
 # Names that need an extra are imported on first use: their module, and the extra.
-_OPTIONAL = {"SGDRegressor": ("fastgd.estimator.regressor", "sklearn")}
+_OPTIONAL = {
+    "scan": ("fastgd.sources.files.scan", "files"),
+    "SGDRegressor": ("fastgd.estimator.regressor", "sklearn"),
+}
 
 
 def __getattr__(name: str) -> Any:

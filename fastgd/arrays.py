@@ -1,5 +1,6 @@
 """Turning what users pass into float arrays, with errors that name the cause."""
 
+import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -7,10 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from fastgd.errors import RowError
+
 
 def is_sparse(X: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")  # a user who never imported it has no such matrix
     return sparse is not None and bool(sparse.issparse(X))
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(type(X), "__dask_graph__")
+
+
+def is_scan(X: Any) -> bool:
+    files = sys.modules.get("fastgd.sources.files.scan")
+    return files is not None and isinstance(X, files.Scan)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -45,6 +57,8 @@ def select_columns(X: Any, names: Sequence[str] | None) -> Any:
 
 def as_floats(values: Any, name: str) -> np.ndarray:
     """A float32 or float64 array; the same memory, if it is one already."""
+    if isinstance(values, str | os.PathLike):
+        raise ValueError(f"{name} must be numbers, not {values!r}. To read files, use fastgd.scan")
     if is_sparse(values):
         raise ValueError(f"{name} must be dense, not a sparse matrix")
     if isinstance(values, np.ma.MaskedArray):
@@ -134,7 +148,7 @@ def checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     require_finite(weights, "sample_weight")
     if weights.min() < 0:
         row = int(np.argmax(weights < 0))
-        raise ValueError(f"sample_weight is negative at row {row}: {weights[row]}")
+        raise RowError(row, "sample_weight is negative at", f": {weights[row]}")
     return weights
 
 
@@ -152,5 +166,6 @@ def require_finite(values: Any, name: str) -> None:
         if is_sparse(values):
             row = np.searchsorted(values.indptr, place[0], side="right") - 1
             place = np.array([row, values.indices[place[0]]])
-        where = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), place, strict=False))
-        raise ValueError(f"{name} contains {word} at {where}")
+        raise RowError(
+            int(place[0]), f"{name} contains {word} at", "".join(f", column {j}" for j in place[1:])
+        )

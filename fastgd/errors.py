@@ -29,11 +29,28 @@ class DivergenceError(ValueError):
         self.suggested_rate = suggested_rate
 
 
+class RowError(ValueError):
+    """A bad value. Its row can be shifted once the rows before its chunk have been counted."""
+
+    def __init__(self, row: int, before: str, after: str = "") -> None:
+        super().__init__(row, before, after)
+
+    def shifted(self, n_rows: int) -> "RowError":
+        row, before, after = self.args
+        return RowError(row + n_rows, before, after)
+
+    def __str__(self) -> str:
+        row, before, after = self.args
+        return f"{before} row {row}{after}"
+
+
 @contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
     """Turn a missing optional package into advice on what to install."""
     try:
         yield
     except ModuleNotFoundError as error:
-        message = f"{feature} needs the {error.name} package: install fastgd with its [{extra}] extra"
+        message = (
+            f"{feature} needs the {error.name} package: install fastgd with its [{extra}] extra"
+        )
         raise ModuleNotFoundError(message, name=error.name) from None

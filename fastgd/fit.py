@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastgd import storage
-from fastgd.arrays import as_targets, as_weights, require_finite, select_columns
+from fastgd.arrays import as_targets, as_weights, is_dask, is_scan, require_finite, select_columns
 from fastgd.descent.state import State, StopReason
+from fastgd.errors import needs_extra
 from fastgd.sources import memory
 
 
@@ -27,6 +28,8 @@ class Fit:
         validation_history: the held-out MSE after each epoch, if `validation` was given.
         path: with `record_path`, the parameters from start to end, one row for each recorded
             update: the coefficients, then the intercept.
+        encoding: for files, how their columns became X's, so that `predict` can do the same.
+        report: for files, the rows and columns that were used, and those left out.
     """
 
     coef: np.ndarray
@@ -37,9 +40,13 @@ class Fit:
     feature_names: tuple[str, ...] | None = None
     validation_history: np.ndarray | None = None
     path: np.ndarray | None = None
+    encoding: dict[str, Any] | None = None
+    report: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, state: State, loss: float, feature_names: tuple[str, ...] | None) -> "Fit":
+    def of(
+        cls, state: State, loss: float, feature_names: tuple[str, ...] | None, *about_files: Any
+    ) -> "Fit":
         """A copy of what a run has reached."""
         path = None if state.path is None else state.path.ending_at(state.params)
         if path is not None:
@@ -47,7 +54,14 @@ class Fit:
         validation = np.array(state.validation_history) if state.validation_history else None
         history = np.array(state.loss_history)
         return cls(
-            *split(state.params), loss, history, state.stop_reason, feature_names, validation, path
+            *split(state.params),
+            loss,
+            history,
+            state.stop_reason,
+            feature_names,
+            validation,
+            path,
+            *about_files,
         )
 
     @property
@@ -64,14 +78,33 @@ class Fit:
         return np.column_stack([np.atleast_2d(self.coef.T), self.intercept])
 
     def predict(self, X: Any) -> Any:
-        """Predictions in float64. A frame's columns are matched by name, and others ignored."""
+        """Predictions in float64. A frame's columns are matched by name, and others ignored.
+
+        Dask input gives a lazy result. A `scan`, or a frame given to a model fitted on files, gives
+        NaN for rows with a missing value or an unseen level.
+        """
+        if is_dask(X):
+            from fastgd.sources.distributed import predict_lazily
+
+            return predict_lazily(X, self.predict, len(self._params))
+        if is_scan(X):
+            return np.concatenate([np.empty(0), *self.predictor().on_files(X)])
+        if self.encoding is not None and hasattr(X, "columns"):
+            return self.predictor().on_frame(X)
         X = memory.checked_matrix(select_columns(X, self.feature_names))
         predictions = memory.predict(X, self._params)
         return predictions[0] if self.coef.ndim == 1 else predictions.T
 
+    def predictor(self) -> Any:
+        """For files too large to predict at once: its `on_files(scan)` yields a chunk at a time."""
+        with needs_extra("files", "predicting on files"):
+            from fastgd.sources.files.predictions import Predictor
+        return Predictor(self._params, self.encoding, self.feature_names)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over targets."""
         predictions = np.asarray(self.predict(X))
+        require_finite(predictions, "the prediction")
         predictions = predictions.reshape(len(predictions), -1).T
         Y = as_targets(y, predictions.shape[1])
         if len(Y) != len(predictions):

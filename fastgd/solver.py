@@ -1,27 +1,27 @@
 """`solve` and `gradient`."""
 
+import os
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any, Literal
 
 import numpy as np
 
 from fastgd import options
-from fastgd.arrays import as_matrix, as_targets, column_names, is_sparse, select_columns
+from fastgd.arrays import as_matrix, as_targets, is_scan, is_sparse
 from fastgd.descent.driver import Watcher, descend
 from fastgd.descent.methods import choose_method
 from fastgd.descent.problem import Problem
-from fastgd.descent.state import Path, Plan, State, StopReason
-from fastgd.descent.watchers import PATIENCE, Validation, progress_bar
+from fastgd.descent.state import Path, Plan, State
+from fastgd.descent.watchers import PATIENCE, Validation, show_epochs
 from fastgd.errors import ConvergenceWarning
 from fastgd.fit import Fit, split
+from fastgd.inputs import open_data
 from fastgd.kernels import threads
+from fastgd.progress import Progress
 from fastgd.schedules import LearningRate
-from fastgd.sources.base import Source
 from fastgd.sources.dense import Dense
-from fastgd.sources.memory import as_table, held_out_rows
-from fastgd.sources.table import Table
+from fastgd.sources.memory import as_table
 
 
 def solve(
@@ -45,11 +45,13 @@ def solve(
     callback: Callable[[Fit], Any] | None = None,
     progress: bool = False,
     record_path: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Fit:
     """Fit `y ≈ intercept + X·coef` by minimising `MSE + l2·‖coef‖² + l1·‖coef‖₁`.
 
     Args:
-        X: an array, a frame or a sparse matrix, in any units. It is never changed.
+        X: an array, a frame, a sparse matrix, a Dask collection or a `scan` of files, in any units.
+            It is never changed.
         y: one target, or a column for each of several.
         method: how many rows make a step: all of them, `batch_size`, or one.
         learning_rate: "auto" reaches the optimum with no tuning. A number, or a schedule
@@ -61,7 +63,7 @@ def solve(
         sampling: a new order each epoch, draws with replacement, or the rows' own order.
         init: "zeros", "random", `(coef, intercept)` or an earlier fit.
         fit_intercept: whether to fit an intercept, which is never penalised.
-        sample_weight: a weight for each row. Only their ratios matter.
+        sample_weight: a weight for each row, or for files their column. Only ratios matter.
         l2: the ridge penalty, in the data's own units.
         l1: the lasso penalty, in the data's own units.
         validation: held-out `(X, y)`, or a fraction of the rows to hold out. The run stops after
@@ -71,6 +73,7 @@ def solve(
         callback: gets the fit so far after each epoch; a true result stops the run.
         progress: whether to show a progress bar.
         record_path: whether to keep the parameters after each update, in `Fit.path`.
+        checkpoint: for files, where to save progress, so that the same call can resume.
 
     Raises:
         DivergenceError: the learning rate is too large.
@@ -84,59 +87,59 @@ def solve(
     )
     fit_intercept = options.flag("fit_intercept", fit_intercept)
     l2, l1 = options.amount("l2", l2), options.amount("l1", l1)
-    if n_threads is not None:
-        n_threads = options.whole_number("n_threads", n_threads)
-
-    source, names = as_table(X, y, sample_weight, n_threads), column_names(X)
-    validator = None
-    if validation is not None:
-        source, held_out = _hold_out(source, validation, names, plan)
-        validator = Validation(held_out, None if tol is None else PATIENCE)
-    problem = Problem(source, l2, l1, fit_intercept)
-    start = options.starting_params(
-        init, source.n_columns, source.n_targets, names, fit_intercept, plan.sampler.seed
+    n_threads = (
+        threads.available() if n_threads is None else options.whole_number("n_threads", n_threads)
     )
-    state = State(start, path=Path(start) if record_path else None)
+    saved = None
+    if is_scan(X):
+        from fastgd.sources.files.checkpoint import Checkpoint
+
+        start = init.coef.tolist() if isinstance(init, Fit) else init
+        saved = Checkpoint(
+            checkpoint, (X.identity, plan, start, fit_intercept, sample_weight, l2, l1, validation)
+        )
+    if checkpoint is not None and (saved is None or record_path):
+        raise ValueError("checkpoint is for files from scan(), and cannot keep a recorded path")
+
+    data = open_data(X, y, sample_weight, validation, plan, n_threads, saved, progress)
+    problem = Problem(data.source, l2, l1, fit_intercept)
+    params = options.starting_params(
+        init,
+        data.source.n_columns,
+        data.source.n_targets,
+        data.names,
+        fit_intercept,
+        plan.sampler.seed,
+    )
+    state = State(params, path=Path(params) if record_path else None)
+    method_epochs, guard = choose_method(problem, plan, state)
 
     def fit_so_far() -> Fit:
         loss = float(problem.mean_loss(state.params).mean()) if state.loss is None else state.loss
-        return Fit.of(state, loss, names)
+        return Fit.of(state, loss, data.names, data.encoding, data.report)
 
-    def call_back(_: State) -> StopReason | None:
-        return "callback" if callback is not None and callback(fit_so_far()) else None
-
-    with ExitStack() as stack:
-        watchers: list[Watcher] = [call_back] if validator is None else [validator, call_back]
-        if progress:
-            watchers.append(stack.enter_context(progress_bar(plan.n_epochs)))
-        method_epochs, guard = choose_method(problem, plan, state)
-        descend(method_epochs, plan, state, guard, watchers)
-    if validator is not None:
+    watchers: list[Watcher] = []
+    if data.held_out is not None:
+        watchers.append(validator := Validation(data.held_out, None if tol is None else PATIENCE))
+    if callback is not None:
+        watchers.append(lambda _: "callback" if callback(fit_so_far()) else None)
+    if saved is not None and plan.batch_size is not None:  # batch epochs on moments take no time
+        state.restore(saved.get("descent"))
+        watchers.append(lambda _: saved.offer("descent", state.snapshot))
+    with Progress("epoch", plan.n_epochs, progress) as bar:
+        descend(
+            method_epochs,
+            plan,
+            state,
+            guard,
+            [*watchers, show_epochs(bar)] if progress else watchers,
+        )
+    if data.held_out is not None:
         validator.restore_best(state)
+    if saved is not None:
+        saved.remove()
     warn_unless_converged(state, plan)
     return fit_so_far()
-
-
-def _hold_out(table: Table, validation: Any, names: Any, plan: Plan) -> tuple[Table, Source]:
-    """The rows to fit, and those to judge by."""
-    if options.is_amount(validation) and 0 < validation < 1:
-        return held_out_rows(table, validation, plan.sampler.seed)
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise ValueError(
-            f"validation must be (X, y) or a fraction between 0 and 1; got {validation!r}"
-        )
-    try:
-        held_out = as_table(
-            select_columns(validation[0], names), validation[1], None, table.n_threads
-        )
-        held_out.require_finite()
-        for what in ("columns", "targets"):
-            got, wanted = getattr(held_out, f"n_{what}"), getattr(table, f"n_{what}")
-            if got != wanted:
-                raise ValueError(f"it has {got} {what} but the training data has {wanted}")
-    except ValueError as error:
-        raise ValueError(f"validation: {error}") from None
-    return table, held_out
 
 
 def warn_unless_converged(state: State, plan: Plan) -> None:

@@ -73,12 +73,15 @@ def _epoch(
 ) -> np.ndarray:
     size, step = rule.batch_size, 0
     n_steps = -(-problem.source.n_rows // size)
+    # A low peak has little noise to lose, and a level rate favours no end of a sorted table.
+    peak = state.memory["peak"]
+    fall = min(1, peak * n_steps / 3)
     block_rows = max(_BLOCK_VALUES, 8 * point.size) // coordinates.row_size
     length = max(1, max(block_rows, 256) // size) * size
     for table, stretch in problem.source.stretches(plan.sampler, state.n_epochs, size):
         for rows in np.split(stretch, range(length, len(stretch), length)):
             count = -(-len(rows) // size)
-            rates = state.memory["peak"] * (1 - np.arange(step, step + count) / n_steps)
+            rates = peak * (1 - fall * np.arange(step, step + count) / n_steps)
             if len(rows) % size:  # a short last batch must not count for more than its rows
                 rates[-1] *= len(rows) % size / size
             X, lengths = coordinates.rows(table, rows)

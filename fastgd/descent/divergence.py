@@ -29,9 +29,7 @@ def raise_divergence(state: State, rate: float | None, option: str = "learning_r
 class LossGuard:
     """Compares the loss with that of the start, or of predicting zero if that is greater."""
 
-    def __init__(
-        self, problem: Problem, start: np.ndarray, fail: Callable[[State], NoReturn]
-    ) -> None:
+    def __init__(self, problem: Problem, start: np.ndarray, fail: Callable[[State], None]) -> None:
         self._problem, self._start, self._fail = problem, start, fail
 
     @cached_property
@@ -56,7 +54,7 @@ class LossGuard:
         if not state.loss <= _RUINED * self._baseline:
             self._diverged(state)
 
-    def _diverged(self, state: State) -> NoReturn:
+    def _diverged(self, state: State) -> None:
         self._problem.source.require_finite()
         self._fail(state)
 

@@ -1,5 +1,6 @@
 """Coordinates in which the loss is nearly a round bowl. X itself is never transformed."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from fastgd.kernels.blas import dots, product
 from fastgd.sources.base import MAX_MOMENT_COLUMNS, Source
 from fastgd.sources.dense import Dense
 from fastgd.sources.moments import Moments, Spread
+from fastgd.sources.summary import Summary
 
 _CHEAP_PASSES = 15
 _MAX_SVD_VALUES = 2**20
@@ -56,9 +58,22 @@ class Frame:
 
     def params(self, point: np.ndarray) -> np.ndarray:
         params = point.copy()
+        for twins in self._twins:
+            params[:, twins] = params[:, twins].mean(axis=1, keepdims=True)
         if self.centre is not None:
             params[:, -1] -= dots(point[:, :-1], self.centre)
         return params
+
+    @cached_property
+    def _twins(self) -> list[list[int]]:
+        """Groups of identical columns, which get identical coefficients as under plain descent."""
+        means = self.spread.mean
+        if self.moments is None or not self.exact or len(set(means.tolist())) == len(means):
+            return []
+        groups = defaultdict(list)
+        for j in np.flatnonzero(self.varies):
+            groups[means[j], self.moments.covariance[j].tobytes()].append(j)
+        return [group for group in groups.values() if len(group) > 1]
 
     def correlation(self) -> np.ndarray:
         """Half the objective's Hessian, in scaled columns."""
@@ -92,7 +107,7 @@ class Frame:
 
 
 def can_be_exact(source: Source) -> bool:
-    return source.n_columns <= MAX_MOMENT_COLUMNS
+    return source.n_columns <= MAX_MOMENT_COLUMNS or isinstance(source, Summary)
 
 
 def exact_frame(source: Source, l2: Any, fit_intercept: bool) -> Frame:

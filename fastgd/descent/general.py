@@ -34,7 +34,7 @@ def general_descent(problem: Problem, plan: Plan, params: np.ndarray) -> Method:
             value, gradient = stage.source.gradient(point, frame.centre, stage.loss)
             return Iterate(point, value + stage.penalty(point), stage.with_l2(point, gradient))
 
-        here, gains = evaluate(point), RecentGains(10 if frame.basis is None else 4)
+        here, gains = evaluate(point), RecentGains(10 if problem.has_l1 or not frame.basis else 4)
         if not np.isfinite(here.value).all():
             problem.source.require_finite()
         l1 = np.append(np.broadcast_to(stage.l1, len(frame.scale)), 0) if problem.has_l1 else None
@@ -54,7 +54,8 @@ def general_descent(problem: Problem, plan: Plan, params: np.ndarray) -> Method:
 def _preconditioner(frame: Frame) -> Precondition:
     """The squared loss's inverse Hessian, as far as the frame knows it."""
     can_factor = frame.moments is not None and len(frame.scale) <= _MAX_FACTORED
-    correlation = frame.correlation() + 1e-10 * np.eye(len(frame.scale)) if can_factor else None
+    # Without the ridge, the l1 term would send each step far along collinear columns.
+    correlation = frame.correlation() + 1e-4 * np.eye(len(frame.scale)) if can_factor else None
     factors: dict[bytes, Any] = {}
 
     def precondition(gradient: np.ndarray, free: Any) -> np.ndarray:

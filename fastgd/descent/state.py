@@ -1,7 +1,7 @@
 """What a run was asked to do, and how far it has got."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -68,6 +68,13 @@ class State:
     @property
     def n_epochs(self) -> int:
         return len(self.loss_history)
+
+    def snapshot(self) -> dict[str, Any]:
+        return asdict(replace(self, path=None))
+
+    def restore(self, snapshot: dict[str, Any] | None) -> None:
+        if snapshot is not None:
+            vars(self).update(snapshot, params=np.array(snapshot["params"]))
 
 
 class Epochs(NamedTuple):

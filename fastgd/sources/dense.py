@@ -110,7 +110,17 @@ class Dense(Table):
         if np.count_nonzero(rule.l2) or np.count_nonzero(rule.l1):
             penalty = aligned_zeros((2, padded(d)))
             penalty[0, :d], penalty[1, :d] = rule.l2, rule.l1
-        shared = X, y, self.weights, order, run_length, rates, penalty, rule.loss, rule.fit_intercept
+        shared = (
+            X,
+            y,
+            self.weights,
+            order,
+            run_length,
+            rates,
+            penalty,
+            rule.loss,
+            rule.fit_intercept,
+        )
         start = self._padded(params[:d]), float(params[d]), trail
         if rule.batch_size == 1:
             steps.single_row_steps(*shared, *start)

@@ -44,6 +44,13 @@ class Moments:
         covariance += share * other.covariance
         return Moments(weight, self.mean + share * gap, covariance, self.n_columns)
 
+    def of_columns(self, columns: np.ndarray) -> "Moments":
+        """With only some of X's columns, and every target."""
+        keep = np.append(columns, np.arange(self.n_columns, len(self.mean)))
+        return Moments(
+            self.weight, self.mean[keep], self.covariance[np.ix_(keep, keep)], len(columns)
+        )
+
     @property
     def spread(self) -> Spread:
         return Spread(self.mean, np.maximum(self.covariance.diagonal(), 0))

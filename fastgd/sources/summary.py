@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from fastgd.sources.table import Table
 
 
+MAX_SUMMARY_COLUMNS = 4096  # their moments take 134 MB
+
+
 class Summary(Source):
     """Enough for batch descent on the squared loss, with no further pass over the rows."""
 
@@ -45,7 +48,9 @@ class Summary(Source):
     def largest_row(self) -> float:
         raise NotImplementedError("moments keep no rows")
 
-    def stretches(self, sampler: Sampler, epoch: int, batch_size: int) -> Iterator[tuple["Table", np.ndarray]]:
+    def stretches(
+        self, sampler: Sampler, epoch: int, batch_size: int
+    ) -> Iterator[tuple["Table", np.ndarray]]:
         raise NotImplementedError("moments keep no rows")
 
     def require_finite(self) -> None:

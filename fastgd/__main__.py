@@ -1,0 +1,5 @@
+import sys
+
+from fastgd.cli.main import main
+
+sys.exit(main())

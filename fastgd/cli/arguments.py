@@ -1,0 +1,123 @@
+"""The command line's flags."""
+
+import argparse
+from typing import Any, NoReturn
+
+import fastgd
+from fastgd import options, schedules
+
+SOLVE_FLAGS = (
+    *(
+        "method",
+        "learning_rate",
+        "n_epochs",
+        "tol",
+        "batch_size",
+        "sampling",
+        "init",
+        "fit_intercept",
+    ),
+    *("sample_weight", "l2", "l1", "validation", "seed", "n_threads", "checkpoint"),
+)
+SCAN_FLAGS = ("target", "features", "drop", "text", "scheduler")
+READ_FLAGS = ("na", "separator", "decimal", "header", "date_format", "encoding")
+
+_SCHEDULES = {
+    "inverse-time": schedules.InverseTime,
+    "power": schedules.Power,
+    "exponential": schedules.Exponential,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def rate(text: str) -> Any:
+    name, *numbers = text.split(":")
+    if name in _SCHEDULES:
+        return _SCHEDULES[name](*map(float, numbers))
+    return text if text == "auto" else float(text)
+
+
+def tolerance(text: str) -> Any:
+    return (
+        {"auto": "auto", "none": None}[text.lower()]
+        if text.lower() in ("auto", "none")
+        else float(text)
+    )
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="fastgd", description="Fit linear models to tables of any size.")
+    top.add_argument("--version", action="version", version=f"fastgd {fastgd.__version__}")
+    commands = top.add_subparsers(dest="command", required=True)
+    shared: dict[str, Any] = {"argument_default": argparse.SUPPRESS}
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
+    files_help = "Parquet, CSV, TSV (gzipped too) or .npy files, globs or folders"
+
+    fit = commands.add_parser("fit", help="fit a model to files", **shared)
+    fit.add_argument("files", nargs="+", help=files_help)
+    fit.add_argument("--out", metavar="MODEL.json", help="where to save the model")
+    add = fit.add_argument_group("columns, by name or by position from 0").add_argument
+    add("--target", required=True, metavar="COLUMN", help="the column to predict")
+    add("--features", **several, help="the columns to use (default: all others)")
+    add("--drop", **several, help="columns to leave out")
+    add("--text", **several, help="columns to one-hot encode although they look like numbers")
+    add("--sample-weight", metavar="COLUMN", help="the column of row weights")
+    add = fit.add_argument_group("descent").add_argument
+    add("--method", choices=options.METHODS, help="default: batch")
+    add(
+        "--learning-rate",
+        type=rate,
+        metavar="RATE",
+        help=f"auto (default), a number, or NAME:RATE:DECAY with NAME one of {', '.join(_SCHEDULES)}",
+    )
+    add("--n-epochs", type=int, metavar="N", help="the most passes to make (default: 1000)")
+    add("--tol", type=tolerance, help="auto (default), a relative excess, or none for every pass")
+    add("--batch-size", type=int, metavar="N", help="rows per mini-batch (default: 256)")
+    add("--sampling", choices=options.SAMPLINGS, help="default: shuffle")
+    add("--init", metavar="START", help="zeros (default), random, or an earlier model's file")
+    add("--fit-intercept", action=argparse.BooleanOptionalAction, help="default: yes")
+    add("--l2", type=float, help="the ridge penalty")
+    add("--l1", type=float, help="the lasso penalty")
+    add("--validation", type=float, metavar="FRACTION", help="hold out rows, and stop early")
+    add("--seed", type=int, help="default: 0")
+    add = fit.add_argument_group("running").add_argument
+    add("--n-threads", type=int, metavar="N", help="default: all")
+    add("--checkpoint", metavar="PATH", help="save progress here; the same command then resumes")
+    add("--scheduler", metavar="ADDRESS", help="read the files on this Dask cluster")
+
+    predict = commands.add_parser("predict", help="predict each row of files", **shared)
+    predict.add_argument("model", help="a file saved by fit")
+    predict.add_argument("files", nargs="+", help=files_help)
+    predict.add_argument(
+        "--out",
+        metavar="FILE",
+        help="a .csv, .csv.gz or .parquet file (default: CSV on standard output)",
+    )
+
+    for command in (fit, predict):
+        command.add_argument("--json", action="store_true", help="print the summary as JSON")
+        command.add_argument("--quiet", action="store_true", help="show no progress")
+        add = command.add_argument_group(
+            "reading (worked out from each file unless given)"
+        ).add_argument
+        add(
+            "--na",
+            nargs="+",
+            action="extend",
+            metavar="MARKER",
+            help="more markers of a missing value",
+        )
+        add("--separator", type=lambda text: text.replace(r"\t", "\t"), metavar="CHARACTER")
+        add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
+        add(
+            "--header",
+            action=argparse.BooleanOptionalAction,
+            help="whether a row names the columns",
+        )
+        add("--date-format", metavar="FORMAT", help="how days are written, such as %%d/%%m/%%Y")
+        add("--encoding", help="if not UTF-8 or Latin-1")
+    return top

@@ -1,0 +1,68 @@
+"""`fastgd fit` and `fastgd predict`."""
+
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import fastgd
+from fastgd.cli import arguments, output, summary
+
+FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    flags = vars(arguments.parser().parse_args(argv))
+    try:
+        return _fit(flags) if flags["command"] == "fit" else _predict(flags)
+    except (ValueError, OSError, ImportError) as error:
+        _complain(error)
+        return FAILED
+    except KeyboardInterrupt:
+        _complain("interrupted")
+        return INTERRUPTED
+
+
+def _complain(cause: object) -> None:
+    print("fastgd: error:", summary.printable(" ".join(str(cause).splitlines())), file=sys.stderr)
+
+
+def _pick(flags: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: flags[name] for name in names if name in flags}
+
+
+def _fit(flags: dict[str, Any]) -> int:
+    files = fastgd.scan(flags["files"], **_pick(flags, arguments.SCAN_FLAGS + arguments.READ_FLAGS))
+    options, inputs = _pick(flags, arguments.SOLVE_FLAGS), list(files.paths)
+    if options.get("init", "zeros") not in ("zeros", "random"):
+        inputs.append(Path(options["init"]))
+        options["init"] = fastgd.load(options["init"])
+    output.require_distinct(_pick(flags, ["out", "checkpoint"]), inputs)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", fastgd.ConvergenceWarning)
+        fit = fastgd.solve(files, progress="quiet" not in flags, **options)
+    if "out" in flags:
+        fit.save(flags["out"])
+    facts = summary.as_dict(fit)
+    print(json.dumps(facts) if "json" in flags else summary.as_text(facts))
+    for warning in caught:
+        if issubclass(warning.category, fastgd.ConvergenceWarning):
+            _complain(warning.message)
+            return NOT_CONVERGED
+    return 0
+
+
+def _predict(flags: dict[str, Any]) -> int:
+    files = fastgd.scan(flags["files"], **_pick(flags, arguments.READ_FLAGS))
+    output.require_distinct(_pick(flags, ["out"]), [*files.paths, Path(flags["model"])])
+    predictor = fastgd.load(flags["model"]).predictor()
+    output.write_predictions(predictor.on_files(files), flags.get("out"))
+    counts = predictor.counts
+    text = f"{counts['rows']:,} rows; no prediction for {counts['missing']:,} with a missing value and {counts['unseen']:,} with an unseen level"
+    print(
+        json.dumps(counts) if "json" in flags else text,
+        file=sys.stdout if "out" in flags else sys.stderr,
+    )
+    return 0
