@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from fastgd import reference, schedules
 from fastgd.errors import ConvergenceWarning, DivergenceError, needs_extra
 from fastgd.fit import Fit, load
+from fastgd.minimizer import Minimum, minimize
 from fastgd.solver import gradient, solve
 
 if TYPE_CHECKING:
+    from fastgd import plot as plot
     from fastgd.estimator.regressor import SGDRegressor as SGDRegressor
     from fastgd.sources.files.scan import scan as scan
 
@@ -18,8 +20,10 @@ __all__ = [
     "ConvergenceWarning",
     "DivergenceError",
     "Fit",
+    "Minimum",
     "gradient",
     "load",
+    "minimize",
     "reference",
     "schedules",
     "solve",
@@ -27,6 +31,7 @@ __all__ = [
 
 # Names that need an extra are imported on first use: their module, and the extra.
 _OPTIONAL = {
+    "plot": ("fastgd.plot", "plot"),
     "scan": ("fastgd.sources.files.scan", "files"),
     "SGDRegressor": ("fastgd.estimator.regressor", "sklearn"),
 }

@@ -20,6 +20,17 @@ def is_dask(X: Any) -> bool:
     return hasattr(type(X), "__dask_graph__")
 
 
+def is_cuda(X: Any) -> bool:
+    """PyTorch will not give an array interface for a tensor that needs gradients."""
+    if type(X) is np.ndarray:
+        return False
+    return (
+        getattr(X, "is_cuda", None) is True
+        or hasattr(X, "__cuda_ndarray__")
+        or hasattr(X, "__cuda_array_interface__")
+    )
+
+
 def is_scan(X: Any) -> bool:
     files = sys.modules.get("fastgd.sources.files.scan")
     return files is not None and isinstance(X, files.Scan)

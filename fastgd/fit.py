@@ -6,8 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fastgd import storage
-from fastgd.arrays import as_targets, as_weights, is_dask, is_scan, require_finite, select_columns
+from fastgd import display, storage
+from fastgd.arrays import (
+    as_targets,
+    as_weights,
+    is_cuda,
+    is_dask,
+    is_scan,
+    require_finite,
+    select_columns,
+)
 from fastgd.descent.state import State, StopReason
 from fastgd.errors import needs_extra
 from fastgd.sources import memory
@@ -80,13 +88,18 @@ class Fit:
     def predict(self, X: Any) -> Any:
         """Predictions in float64. A frame's columns are matched by name, and others ignored.
 
-        Dask input gives a lazy result. A `scan`, or a frame given to a model fitted on files, gives
+        Dask input gives a lazy result, and GPU input a GPU array.
+        A `scan`, or a frame given to a model fitted on files, gives
         NaN for rows with a missing value or an unseen level.
         """
         if is_dask(X):
             from fastgd.sources.distributed import predict_lazily
 
             return predict_lazily(X, self.predict, len(self._params))
+        if is_cuda(X):
+            from fastgd.sources.cuda import table
+
+            return table.predict(X, self._params)
         if is_scan(X):
             return np.concatenate([np.empty(0), *self.predictor().on_files(X)])
         if self.encoding is not None and hasattr(X, "columns"):
@@ -124,9 +137,10 @@ class Fit:
         storage.write(path, "model", vars(self))
 
     def __repr__(self) -> str:
-        return (
-            f"Fit(loss={self.loss:.6g}, n_epochs={self.n_epochs}, stop_reason={self.stop_reason!r})"
-        )
+        return display.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)
 
 
 def r_squared(mse: Any, variance: Any) -> Any:

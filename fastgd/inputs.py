@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastgd import options
-from fastgd.arrays import column_names, is_dask, is_scan, select_columns
+from fastgd.arrays import column_names, is_cuda, is_dask, is_scan, select_columns
 from fastgd.descent.state import Plan
 from fastgd.errors import needs_extra
 from fastgd.sources.base import Source
@@ -33,6 +33,7 @@ def open_data(
     validation: Any,
     plan: Plan,
     n_threads: int,
+    device: str,
     checkpoint: Any,
     progress: bool,
 ) -> Data:
@@ -46,6 +47,10 @@ def open_data(
     if on_cluster and plan.batch_size is not None:
         raise ValueError(_BATCH_ONLY)
 
+    on_gpu = device == "cuda" or is_cuda(X)
+    if on_gpu and (is_scan(X) or is_dask(X)):
+        raise ValueError('device="cuda" takes arrays, not files or Dask collections')
+
     if is_scan(X):
         from fastgd.sources.files.survey import survey
 
@@ -56,9 +61,9 @@ def open_data(
         files = survey(X, sample_weight, share, plan.sampler.seed, n_threads, checkpoint, progress)
         data = Data(files, files.layout.feature_names, files.held_out, files.encoding, files.report)
     else:
-        if share and on_cluster:
-            raise ValueError("on Dask, validation must be (X, y), not a fraction")
-        data = Data(_open_arrays(X, y, sample_weight, n_threads), column_names(X))
+        if share and (on_cluster or on_gpu):
+            raise ValueError("on Dask or a GPU, validation must be (X, y), not a fraction")
+        data = Data(open_arrays(X, y, sample_weight, n_threads, on_gpu), column_names(X))
         if share:
             assert isinstance(data.source, Table)
             data.source, data.held_out = held_out_rows(data.source, share, plan.sampler.seed)
@@ -67,7 +72,11 @@ def open_data(
     return data
 
 
-def _open_arrays(X: Any, y: Any, sample_weight: Any, n_threads: int) -> Source:
+def open_arrays(X: Any, y: Any, sample_weight: Any, n_threads: int, on_gpu: bool = False) -> Source:
+    if on_gpu or is_cuda(X):
+        with needs_extra("cuda", 'device="cuda"'):
+            from fastgd.sources.cuda.table import CudaTable
+        return CudaTable.of(X, y, sample_weight)
     if not is_dask(X):
         return as_table(X, y, sample_weight, n_threads)
     with needs_extra("dask", "fitting on Dask"):
@@ -77,7 +86,7 @@ def _open_arrays(X: Any, y: Any, sample_weight: Any, n_threads: int) -> Source:
 
 def _open_held_out(data: Data, X: Any, y: Any, n_threads: int) -> Source:
     try:
-        held_out = _open_arrays(select_columns(X, data.names), y, None, n_threads)
+        held_out = open_arrays(select_columns(X, data.names), y, None, n_threads)
         held_out.require_finite()
         for what in ("columns", "targets"):
             got, wanted = getattr(held_out, f"n_{what}"), getattr(data.source, f"n_{what}")

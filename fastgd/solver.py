@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastgd import options
-from fastgd.arrays import as_matrix, as_targets, is_scan, is_sparse
+from fastgd.arrays import as_matrix, as_targets, is_cuda, is_dask, is_scan, is_sparse
 from fastgd.descent.driver import Watcher, descend
 from fastgd.descent.methods import choose_method
 from fastgd.descent.problem import Problem
@@ -16,7 +16,7 @@ from fastgd.descent.state import Path, Plan, State
 from fastgd.descent.watchers import PATIENCE, Validation, show_epochs
 from fastgd.errors import ConvergenceWarning
 from fastgd.fit import Fit, split
-from fastgd.inputs import open_data
+from fastgd.inputs import open_arrays, open_data
 from fastgd.kernels import threads
 from fastgd.progress import Progress
 from fastgd.schedules import LearningRate
@@ -42,6 +42,7 @@ def solve(
     validation: tuple[Any, Any] | float | None = None,
     seed: int | None = 0,
     n_threads: int | None = None,
+    device: Literal["cpu", "cuda"] = "cpu",
     callback: Callable[[Fit], Any] | None = None,
     progress: bool = False,
     record_path: bool = False,
@@ -70,6 +71,7 @@ def solve(
             ten epochs with no gain on them, and returns the best epoch's parameters.
         seed: fixes the row order, a random start and held-out rows. None draws a fresh one.
         n_threads: the most threads to use. It never changes the answer.
+        device: "cuda" copies X to the GPU and descends there. X that is on a GPU always stays there.
         callback: gets the fit so far after each epoch; a true result stops the run.
         progress: whether to show a progress bar.
         record_path: whether to keep the parameters after each update, in `Fit.path`.
@@ -90,6 +92,7 @@ def solve(
     n_threads = (
         threads.available() if n_threads is None else options.whole_number("n_threads", n_threads)
     )
+    options.one_of("device", device, ("cpu", "cuda"))
     saved = None
     if is_scan(X):
         from fastgd.sources.files.checkpoint import Checkpoint
@@ -101,7 +104,7 @@ def solve(
     if checkpoint is not None and (saved is None or record_path):
         raise ValueError("checkpoint is for files from scan(), and cannot keep a recorded path")
 
-    data = open_data(X, y, sample_weight, validation, plan, n_threads, saved, progress)
+    data = open_data(X, y, sample_weight, validation, plan, n_threads, device, saved, progress)
     problem = Problem(data.source, l2, l1, fit_intercept)
     params = options.starting_params(
         init,
@@ -143,7 +146,11 @@ def solve(
 
 
 def warn_unless_converged(state: State, plan: Plan) -> None:
-    if state.stop_reason == "plateau":
+    if state.stop_reason == "plateau" and plan.batch_size is None:
+        advice = (
+            "no step along the gradient gains. Check that grad is right, and the function smooth"
+        )
+    elif state.stop_reason == "plateau":
         advice = (
             "the noise of this constant rate keeps it from the optimum. Lower or decay the rate"
         )
@@ -165,10 +172,10 @@ def gradient(X: Any, y: Any, coef: Any, intercept: Any = 0.0) -> tuple[float, np
     Dense float32 rows are multiplied in float32, and summed across blocks in float64. With several
     targets the MSE is their mean, and each target gets the gradient of its own MSE.
     """
-    X = as_matrix(X)
-    if is_sparse(X):
-        source = as_table(X, y)
+    if is_cuda(X) or is_dask(X) or is_sparse(X):
+        source = open_arrays(X, y, None, threads.available())
     else:
+        X = as_matrix(X)
         source = Dense(X, as_targets(y, len(X)), None, threads.available(), X.dtype)
     params = options.as_params(coef, intercept, source.n_columns, source.n_targets)
     with np.errstate(all="ignore"):

@@ -60,6 +60,9 @@ def parser() -> argparse.ArgumentParser:
     fit = commands.add_parser("fit", help="fit a model to files", **shared)
     fit.add_argument("files", nargs="+", help=files_help)
     fit.add_argument("--out", metavar="MODEL.json", help="where to save the model")
+    fit.add_argument(
+        "--plot", metavar="LOSS.png", help="where to save a picture of the loss by epoch"
+    )
     add = fit.add_argument_group("columns, by name or by position from 0").add_argument
     add("--target", required=True, metavar="COLUMN", help="the column to predict")
     add("--features", **several, help="the columns to use (default: all others)")

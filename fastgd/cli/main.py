@@ -1,6 +1,7 @@
 """`fastgd fit` and `fastgd predict`."""
 
 import json
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import fastgd
 from fastgd.cli import arguments, output, summary
+from fastgd.display import printable
 
 FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
 
@@ -17,6 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     flags = vars(arguments.parser().parse_args(argv))
     try:
         return _fit(flags) if flags["command"] == "fit" else _predict(flags)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
     except (ValueError, OSError, ImportError) as error:
         _complain(error)
         return FAILED
@@ -26,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _complain(cause: object) -> None:
-    print("fastgd: error:", summary.printable(" ".join(str(cause).splitlines())), file=sys.stderr)
+    print("fastgd: error:", printable(" ".join(str(cause).splitlines())), file=sys.stderr)
 
 
 def _pick(flags: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -39,12 +44,15 @@ def _fit(flags: dict[str, Any]) -> int:
     if options.get("init", "zeros") not in ("zeros", "random"):
         inputs.append(Path(options["init"]))
         options["init"] = fastgd.load(options["init"])
-    output.require_distinct(_pick(flags, ["out", "checkpoint"]), inputs)
+    output.require_distinct(_pick(flags, ["out", "checkpoint", "plot"]), inputs)
+    draw = output.loss_plotter(flags["plot"]) if "plot" in flags else None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", fastgd.ConvergenceWarning)
         fit = fastgd.solve(files, progress="quiet" not in flags, **options)
     if "out" in flags:
         fit.save(flags["out"])
+    if draw is not None:
+        draw(fit)
     facts = summary.as_dict(fit)
     print(json.dumps(facts) if "json" in flags else summary.as_text(facts))
     for warning in caught:

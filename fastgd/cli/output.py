@@ -1,13 +1,14 @@
-"""Writing predictions, without ever writing over an input."""
+"""Writing predictions and pictures, without ever writing over an input."""
 
 import gzip
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import fastgd
 from fastgd import storage
 
 
@@ -22,6 +23,23 @@ def require_distinct(outputs: dict[str, str], inputs: Sequence[Path]) -> None:
             ):
                 raise ValueError(f"--{flag} {name} is also {role}: choose another file")
         taken[path] = f"--{flag}"
+
+
+def loss_plotter(name: str) -> Callable[[Any], None]:
+    """Checks now that the picture can be made, and returns what saves it."""
+    plot = fastgd.plot
+    from matplotlib.figure import Figure
+
+    figure, kind = Figure(layout="constrained"), Path(name).suffix[1:].lower()
+    if kind not in figure.canvas.get_supported_filetypes():
+        raise ValueError(f"--plot {name} must end in a picture format, such as .png, .svg or .pdf")
+
+    def save(fit: Any) -> None:
+        plot.loss(fit, ax=figure.subplots())
+        with storage.replacing(name) as temporary:
+            figure.savefig(temporary, format=kind, dpi=150)
+
+    return save
 
 
 def write_predictions(chunks: Iterable[np.ndarray], name: str | None) -> None:

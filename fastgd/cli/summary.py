@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fastgd.display import printable
 from fastgd.fit import Fit, r_squared
 
 _SHOWN_COEFFICIENTS = 40
@@ -35,7 +36,9 @@ def as_text(summary: dict[str, Any]) -> str:
         "rows left out": summary["rows_left_out"]
         and f"{summary['rows_left_out']:,}, for missing values in {listed(summary['missing'])}",
         "columns left out": listed(summary["columns_left_out"]),
-        "one-hot encoded": listed({name: f"{n} levels" for name, n in summary["one_hot"].items()}),
+        "one-hot encoded": listed(
+            {name: f"{n} level{'s' * (n > 1)}" for name, n in summary["one_hot"].items()}
+        ),
         "days since 1970": ", ".join(summary["dates"]),
         "loss (MSE)": f"{summary['loss']:.6g}",
         "validation loss": summary["validation_loss"] and f"{summary['validation_loss']:.6g}",
@@ -50,8 +53,3 @@ def as_text(summary: dict[str, Any]) -> str:
     if len(terms) > len(shown):
         lines.append(f"... and {len(terms) - len(shown)} more: --json lists them all")
     return "\n".join(map(printable, lines))
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would act on: column names come from the user's files."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -15,9 +15,7 @@ from fastgd.descent.state import Epochs, Method, Plan, State
 from fastgd.descent.stopping import allowed_excess
 from fastgd.descent.textbook import cut_for_path
 from fastgd.sources.base import Rule
-from fastgd.sources.memory import table_of
 
-_BLOCK_VALUES = 2**17
 _FIRST_EPOCH_REACH = 7  # with unit curvature, an epoch shrinks the error by e to this power
 
 
@@ -76,20 +74,19 @@ def _epoch(
     # A low peak has little noise to lose, and a level rate favours no end of a sorted table.
     peak = state.memory["peak"]
     fall = min(1, peak * n_steps / 3)
-    block_rows = max(_BLOCK_VALUES, 8 * point.size) // coordinates.row_size
-    length = max(1, max(block_rows, 256) // size) * size
     for table, stretch in problem.source.stretches(plan.sampler, state.n_epochs, size):
+        block_rows = max(256, table.block_values // problem.source.n_columns)
+        length = (
+            len(stretch) if coordinates.transform.stays_sparse else -(-block_rows // size) * size
+        )
         for rows in np.split(stretch, range(length, len(stretch), length)):
             count = -(-len(rows) // size)
             rates = peak * (1 - fall * np.arange(step, step + count) / n_steps)
             if len(rows) % size:  # a short last batch must not count for more than its rows
                 rates[-1] *= len(rows) % size / size
-            X, lengths = coordinates.rows(table, rows)
             # No row may overshoot its own target. The cap fades with the rate, and so does its bias.
-            weights = size / (2 * rates[0] * (lengths + 1))
-            np.minimum(weights, 1 if table.weights is None else table.weights[rows], out=weights)
+            block = table.transformed(rows, coordinates.transform, size / (2 * rates[0]))
             rates *= problem.softness
-            block = table_of(X, table.Y.take(rows, axis=1), weights, table.n_threads)
             for piece, updates in cut_for_path(np.arange(len(rows)), size, state.path):
                 (point,), _ = block.steps(point, piece[None], rates[piece[0] // size :], rule)
                 if state.path is not None:

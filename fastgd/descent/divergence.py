@@ -12,8 +12,8 @@ from fastgd.descent.state import Plan, State
 from fastgd.errors import DivergenceError
 from fastgd.kernels.blas import dots
 
-_RUNAWAY = 1e4  # times the starting loss, while still growing
-_RUINED = 10  # times the starting loss, at the end
+RUNAWAY = 1e4  # times the starting loss, while still growing
+RUINED = 10  # times the starting loss, at the end
 
 
 def raise_divergence(state: State, rate: float | None, option: str = "learning_rate") -> NoReturn:
@@ -42,7 +42,7 @@ class LossGuard:
         recent = np.array(state.loss_history[-n_new - 1 :])
         bad = ~np.isfinite(recent)
         if (growing := recent[1:] > recent[:-1]).any():
-            bad[1:] |= growing & (recent[1:] > _RUNAWAY * self._baseline)
+            bad[1:] |= growing & (recent[1:] > RUNAWAY * self._baseline)
         if bad.any():
             del state.loss_history[state.n_epochs - len(recent) + int(bad.argmax()) + 1 :]
             self._diverged(state)
@@ -51,7 +51,7 @@ class LossGuard:
         if state.loss is None:
             with np.errstate(all="ignore"):
                 state.loss = float(self._problem.mean_loss(state.params).mean())
-        if not state.loss <= _RUINED * self._baseline:
+        if not state.loss <= RUINED * self._baseline:
             self._diverged(state)
 
     def _diverged(self, state: State) -> None:
@@ -60,21 +60,32 @@ class LossGuard:
 
 
 def stable_rate(problem: Problem, plan: Plan) -> float | None:
-    """A constant rate, to one digit, at about half the limit of stability."""
+    """A constant rate at about half the limit of stability."""
     source = problem.source
-    direction = np.random.default_rng(0).uniform(0.5, 1, (1, source.n_columns + 1))
-    top = 0.0
+    fitted = np.append(np.ones(source.n_columns), problem.fit_intercept)
+    top = top_curvature(
+        lambda direction: source.curvature(direction * fitted) * fitted, len(fitted)
+    )
+    if plan.batch_size is not None:  # one heavy row can dominate a small batch
+        top += source.largest_row() / min(plan.batch_size, source.n_rows)
+    return rate_below(2 * (top + float(np.max(problem.l2))))
+
+
+def top_curvature(hessian_times: Callable[[np.ndarray], np.ndarray], size: int) -> float:
+    """The largest eigenvalue, by power iteration."""
+    direction, top = np.random.default_rng(0).uniform(0.5, 1, (1, size)), 0.0
     with np.errstate(all="ignore"):
-        for _ in range(30):  # power iteration
-            direction[:, -1] *= problem.fit_intercept
-            direction = source.curvature(direction / np.sqrt(dots(direction, direction)))
+        for _ in range(30):
+            direction = hessian_times(direction / np.sqrt(dots(direction, direction)))
             top, before = float(np.sqrt(dots(direction, direction))[0]), top
             if not top > 1.001 * before:
                 break
-        if plan.batch_size is not None:  # one heavy row can dominate a small batch
-            top += source.largest_row() / min(plan.batch_size, source.n_rows)
-    curvature = 2 * (top + float(np.max(problem.l2)))
+    return top
+
+
+def rate_below(curvature: float) -> float | None:
+    """Its inverse, rounded down to one digit."""
     if not 0 < curvature < math.inf:
         return None
     exponent = math.floor(-math.log10(curvature))
-    return float(f"{int(10.0**-exponent / curvature)}e{exponent}")
+    return float(f"{max(1, int(10.0**-exponent / curvature))}e{exponent}")

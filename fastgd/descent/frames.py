@@ -12,6 +12,7 @@ from fastgd.kernels.blas import dots, product
 from fastgd.sources.base import MAX_MOMENT_COLUMNS, Source
 from fastgd.sources.dense import Dense
 from fastgd.sources.moments import Moments, Spread
+from fastgd.sources.sparse import Sparse
 from fastgd.sources.summary import Summary
 
 _CHEAP_PASSES = 15
@@ -123,7 +124,7 @@ def cheap_frame(source: Source, l2: Any, fit_intercept: bool) -> Frame:
         if (sample := source.sample_moments()) is not None:
             frame = _moment_frame(source, l2, fit_intercept, sample, exact=False)
             return frame if frame.basis else exact_frame(source, l2, fit_intercept)
-        if isinstance(source, Dense) or source.moments_cost < _CHEAP_PASSES:
+        if not isinstance(source, Sparse) or source.moments_cost < _CHEAP_PASSES:
             return exact_frame(source, l2, fit_intercept)
     return Frame(source, l2, fit_intercept, source.spread(), source.target_spread(), None, by_rows)
 

@@ -1,4 +1,4 @@
-"""Predictions for dense rows, in float64 whatever X holds."""
+"""Dense rows mapped to predictions, or centred: in float64 whatever X holds."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ import numpy as np
 from numba import prange
 
 from fastgd.kernels.compiling import Kernel, inlined
-from fastgd.kernels.gradient import predict_columns
+from fastgd.kernels.gradient import predict_columns, rows_ahead
 from fastgd.kernels.quads import load_quad, plus_products, prefetch_quad, scaled, spaced
-from fastgd.kernels.simd import lanes, load, store, totals, zeros_for
+from fastgd.kernels.simd import lanes, load, prefetch, store, totals, zeros_for
+from fastgd.kernels.steps import peek
 
 
 @inlined
@@ -46,3 +47,16 @@ def predict_parts(
                     predict_columns(X, start, m, coefs[k], None, dots)
                 for i in range(m):
                     predictions[i] = dots[i] + intercept
+
+
+@Kernel
+def gather_centred(X: np.ndarray, rows: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
+    """`X[rows] − centre`, for C-ordered X."""
+    d, ahead = X.shape[1], rows_ahead(X)
+    for i in range(len(rows)):
+        upcoming = peek(rows, i + ahead) * d
+        for j in range(0, d + 7, 8):
+            prefetch(X, upcoming + j)
+        source, target = X[rows[i]], out[i]
+        for j in range(d):
+            target[j] = source[j] - centre[j]

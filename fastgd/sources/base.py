@@ -6,16 +6,13 @@ intercept. Weights have a mean of 1.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fastgd.kernels.losses import Loss
 from fastgd.sources.moments import Moments, Spread
 from fastgd.sources.sampling import Sampler
-
-if TYPE_CHECKING:
-    from fastgd.sources.table import Table
 
 MAX_MOMENT_COLUMNS = 2048
 
@@ -28,6 +25,33 @@ class Rule(NamedTuple):
     l1: Any
     fit_intercept: bool
     loss: Loss | None = None
+
+
+class Transform(NamedTuple):
+    """Rows become `(x − centre) @ basis` or, with no basis, `(x − centre)·scale`."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    basis: np.ndarray | None = None
+    stays_sparse: bool = False
+
+
+class Rows(Protocol):
+    """Rows that can be visited in any order."""
+
+    block_values: int
+    """How many values to transform at a time."""
+
+    def steps(
+        self, params: np.ndarray, runs: np.ndarray, rates: np.ndarray, rule: Rule
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Descend over each row of `runs` in turn; `rates` has one entry, or one for each step.
+
+        Returns the parameters after each run, and each run's summed loss.
+        """
+
+    def transformed(self, rows: np.ndarray, transform: Transform, reach: float) -> "Rows":
+        """A copy of some rows, with each weight capped at `reach` over the row's ‖x‖² + 1."""
 
 
 class Source(ABC):
@@ -79,7 +103,7 @@ class Source(ABC):
     @abstractmethod
     def stretches(
         self, sampler: Sampler, epoch: int, batch_size: int
-    ) -> Iterator[tuple["Table", np.ndarray]]:
+    ) -> Iterator[tuple[Rows, np.ndarray]]:
         """An epoch in pieces of some tens of milliseconds: a table, and its rows to visit.
 
         Every piece but the last is a whole number of batches.

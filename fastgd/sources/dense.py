@@ -7,10 +7,11 @@ import numpy as np
 
 from fastgd.arrays import read_only
 from fastgd.kernels import gradient, gram, predict, steps
+from fastgd.kernels.blas import product
 from fastgd.kernels.losses import Loss
 from fastgd.kernels.simd import aligned_zeros, padded
-from fastgd.sources.base import Rule
-from fastgd.sources.moments import Moments, Spread
+from fastgd.sources.base import Rule, Transform
+from fastgd.sources.moments import Moments, Spread, recentred
 from fastgd.sources.table import Table
 
 _NARROW_BYTES = 48
@@ -133,6 +134,12 @@ class Dense(Table):
         n_threads = min(self.n_threads, n_parts)
         steps.minibatch_steps.across(n_threads, *shared, *start, rule.batch_size, partials)
 
+    def transformed(self, rows: np.ndarray, transform: Transform, reach: float) -> Table:
+        Z = np.empty((len(rows), self.n_columns))
+        predict.gather_centred(self.by_row, rows, transform.centre, Z)
+        Z = Z * transform.scale if transform.basis is None else product(Z, transform.basis)
+        return self._with_rows(Dense, Z, rows, np.einsum("ij,ij->i", Z, Z), reach)
+
     @property
     def moments_cost(self) -> float:
         return self.n_columns / 24 * (1 + self.n_columns / self.n_rows)
@@ -154,7 +161,6 @@ class Dense(Table):
     def _moments(self, sample: np.ndarray | None) -> Moments:
         d, k = self.n_columns, self.n_targets
         n, weights = (self.n_rows, self.weights) if sample is None else (len(sample), None)
-        # Measure from a row that counts. However far out it is, the mean is within √n deviations.
         origin = (0 if weights is None else weights.argmax()) if sample is None else sample[0]
         shift = np.concatenate([self.X[origin], self.Y[:, origin]], dtype=np.float64)
         n_panels = -(-(d + k + 1) // gram.PANEL)
@@ -182,9 +188,7 @@ class Dense(Table):
                 )
             return Moments.from_gram(grams[0] if n_parts == 1 else grams.sum(axis=0), shift, d)
 
-        moments = about(shift)
-        far_out = (moments.mean - shift) ** 2 > 1e4 * moments.covariance.diagonal()
-        return about(moments.mean) if far_out.any() else moments
+        return recentred(about, shift)
 
     def spread(self) -> Spread:
         return self._spread_of(self.X)

@@ -7,7 +7,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from fastgd.arrays import as_targets, checked_weights, require_finite
+from fastgd.arrays import as_floats, as_targets, checked_weights, require_finite
 from fastgd.errors import RowError
 from fastgd.sources.memory import checked_matrix
 from fastgd.sources.summary import MAX_SUMMARY_COLUMNS, Summary
@@ -56,7 +56,10 @@ def summarise(X: Any, y: Any, sample_weight: Any) -> Summary:
 
 def _row_blocks(array: Any, name: str) -> Any:
     """A 2-D Dask array whose blocks hold whole rows."""
-    array = array.to_dask_array() if hasattr(array, "to_dask_array") else da.asarray(array)
+    if hasattr(array, "to_dask_array"):
+        array = array.to_dask_array()
+    elif not isinstance(array, da.Array):
+        array = da.from_array(as_floats(array, name), name=False)
     if array.ndim not in (1, 2):
         raise ValueError(f"{name} must have 1 or 2 dimensions, but has shape {array.shape}")
     return array[:, None] if array.ndim == 1 else array.rechunk({1: -1})

@@ -1,5 +1,6 @@
 """Means and covariances: all that the squared loss needs to know about the rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -76,3 +77,13 @@ class Moments:
         gradient = np.empty_like(params)
         gradient[:, :d], gradient[:, d] = with_x + bias[:, None] * offset, bias
         return np.maximum(dots(coef, with_x) - with_y, 0) + bias**2, 2 * gradient
+
+
+def recentred(measure: Callable[[np.ndarray], Moments], row: np.ndarray) -> Moments:
+    """Measure about a row that has weight, so that large offsets do not cancel.
+
+    If that row turns out to be a far outlier, measure again about the mean.
+    """
+    moments = measure(row)
+    far_out = (moments.mean - row) ** 2 > 1e4 * moments.covariance.diagonal()
+    return measure(moments.mean) if far_out.any() else moments

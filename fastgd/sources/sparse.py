@@ -8,7 +8,8 @@ import numpy as np
 from fastgd.arrays import read_only
 from fastgd.kernels import sparse, sparse_steps
 from fastgd.kernels.losses import Loss
-from fastgd.sources.base import Rule
+from fastgd.sources.base import Rule, Transform
+from fastgd.sources.dense import Dense
 from fastgd.sources.moments import Moments, Spread
 from fastgd.sources.table import Table
 
@@ -72,6 +73,15 @@ class Sparse(Table):
             rule.loss, rule.fit_intercept, params[:-1].copy(), float(params[-1]), trail,
             np.empty(rule.batch_size),
         )  # fmt: skip
+
+    def transformed(self, rows: np.ndarray, transform: Transform, reach: float) -> Table:
+        Z = self.X[rows]
+        if not transform.stays_sparse:
+            weights = None if self.weights is None else self.weights[rows]
+            block = Dense(Z.toarray(), self.Y[:, rows], weights, self.n_threads)
+            return block.transformed(np.arange(len(rows)), transform, reach)
+        Z.data = (Z.data - transform.centre[Z.indices]) * transform.scale[Z.indices]
+        return self._with_rows(Sparse, Z, rows, Z.power(2) @ np.ones(self.n_columns), reach)
 
     @property
     def moments_cost(self) -> float:

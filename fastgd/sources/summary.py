@@ -1,18 +1,13 @@
 """Rows that are known only by their moments."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastgd.kernels.losses import Loss
-from fastgd.sources.base import Source
+from fastgd.sources.base import Rows, Source
 from fastgd.sources.moments import Moments, Spread
 from fastgd.sources.sampling import Sampler
-
-if TYPE_CHECKING:
-    from fastgd.sources.table import Table
-
 
 MAX_SUMMARY_COLUMNS = 4096  # their moments take 134 MB
 
@@ -50,7 +45,7 @@ class Summary(Source):
 
     def stretches(
         self, sampler: Sampler, epoch: int, batch_size: int
-    ) -> Iterator[tuple["Table", np.ndarray]]:
+    ) -> Iterator[tuple[Rows, np.ndarray]]:
         raise NotImplementedError("moments keep no rows")
 
     def require_finite(self) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgd.arrays import read_only, require_finite
 from fastgd.kernels.losses import Loss
-from fastgd.sources.base import Rule, Source
+from fastgd.sources.base import Rule, Source, Transform
 from fastgd.sources.moments import Spread
 from fastgd.sources.sampling import Sampler
 
@@ -21,6 +21,8 @@ _CHUNK_VALUES = 2**18
 
 class Table(Source):
     """Rows in memory. `Y` has one row per target."""
+
+    block_values = 2**17
 
     def __init__(self, X: Any, Y: np.ndarray, weights: np.ndarray | None, n_threads: int) -> None:
         self.X, self.Y = X, read_only(Y)
@@ -73,16 +75,23 @@ class Table(Source):
     def steps(
         self, params: np.ndarray, runs: np.ndarray, rates: np.ndarray, rule: Rule
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Descend over each row of `runs` in turn; `rates` has one entry, or one for each step.
-
-        Returns the parameters after each run, and each run's summed loss.
-        """
         order = runs.ravel()
         trail = np.empty((self.n_targets, len(runs), self.n_columns + 2))
         for k in range(self.n_targets):
             self._steps(self.Y[k], order, runs.shape[1], rates, rule, params[k], trail[k])
         trail = trail.swapaxes(0, 1)
         return trail[:, :, :-1], trail[:, :, -1]
+
+    def _with_rows(
+        self, kind: type["Table"], X: Any, rows: np.ndarray, lengths: np.ndarray, reach: float
+    ) -> "Table":
+        weights = np.minimum(
+            reach / (lengths + 1), 1 if self.weights is None else self.weights[rows]
+        )
+        return kind(X, self.Y.take(rows, axis=1), weights, self.n_threads)
+
+    @abstractmethod
+    def transformed(self, rows: np.ndarray, transform: Transform, reach: float) -> "Table": ...
 
     @property
     def rows_per_call(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.lib.format import open_memmap
 
 CHUNK_BYTES = 2**23
 
@@ -92,7 +93,7 @@ class NpyFile(File):
     """Mapped afresh for each chunk, so that pages already read do not stay resident."""
 
     def __init__(self, path: Path) -> None:
-        self.path, array = path, np.load(path, mmap_mode="r")
+        self.path, array = path, open_memmap(path, "r")
         self.has_names = array.dtype.names is not None
         if array.ndim != 2 - self.has_names:
             raise ValueError(f"it holds an array of shape {array.shape}, not a table")
@@ -107,7 +108,7 @@ class NpyFile(File):
         yield Chunk((part, 0), (rows.stop - part) * self._row_bytes, partial(self._load, rows))
 
     def _load(self, rows: slice) -> pl.DataFrame:
-        array = np.load(self.path, mmap_mode="r")[rows]
+        array = open_memmap(self.path, "r")[rows]
         return pl.from_numpy(
             np.array(array, array.dtype.newbyteorder("="), order="F"), self.names, orient="row"
         )

@@ -27,7 +27,7 @@ def find_files(patterns: Any) -> list[Path]:
         path = Path(pattern).expanduser()
         matches = (
             [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
-        )  # noqa: PTH207
+        )
         files = [
             file for match in matches for file in (_tables_in(match) if match.is_dir() else [match])
         ]

@@ -1,0 +1,154 @@
+"""Routes over a landscape."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fastgd.arrays import select_columns
+from fastgd.minimizer import Minimum
+from fastgd.plot import style
+from fastgd.solver import solve
+from fastgd.sources.memory import as_table
+
+_GRID = 120
+
+
+def paths(
+    fits: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    parameters: Sequence[int | str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The routes of fits made with `record_path=True`, over the contours of the MSE.
+
+    `parameters` are the two to draw: column names or positions, or "intercept". The default is
+    the first two columns, or the intercept and the only one. The others stay at the optimum.
+    """
+    routes = style.series(fits, "path")
+    first = routes[0].result
+    if isinstance(first, Minimum):
+        return function(fits, ax=ax)
+    if any(route.result.path is None or route.result.coef.ndim > 1 for route in routes):
+        raise ValueError("paths needs fits of one target, made with record_path=True")
+    if X is None or y is None:
+        raise ValueError("paths needs the X and y that were fitted, to draw the loss")
+    X, d = select_columns(X, first.feature_names), len(first.coef)
+    table = as_table(X, y)
+    if table.n_columns != d:
+        raise ValueError(f"X has {table.n_columns} columns but the model has {d}")
+    names = [*(first.feature_names or (f"x{j}" for j in range(d))), "intercept"]
+    pair = _positions(parameters or ((0, 1) if d > 1 else ("intercept", 0)), names)
+
+    best = solve(X, y, fit_intercept=any(route.result.path[:, -1].any() for route in routes))
+    optimum, directions = np.append(best.coef, best.intercept)[pair], np.zeros((2, d + 1))
+    directions[[0, 1], pair] = 1
+    curvature = table.curvature(directions)[:, pair]
+
+    def mse(points: np.ndarray) -> np.ndarray:
+        gaps = points - optimum
+        return np.asarray(best.loss + np.einsum("...i,ij,...j", gaps, curvature, gaps))
+
+    ax = _draw_routes(
+        style.axes(ax), routes, [route.result.path[:, pair] for route in routes], mse, optimum
+    )
+    ax.plot(
+        *optimum,
+        "*",
+        color="white",
+        markeredgecolor="black",
+        markersize=14,
+        label="optimum",
+        zorder=5,
+    )
+    return style.finish(ax, *(names[j] if j == d else f"coefficient of {names[j]}" for j in pair))
+
+
+def _positions(parameters: Sequence[int | str], names: list[str]) -> list[int]:
+    known: dict[int | str, int] = {j: j for j in range(len(names) - 1)}
+    known |= {name: j for j, name in enumerate(names)}
+    pair = [known[each] for each in parameters if each in known]
+    if len(parameters) != 2 or len(set(pair)) != 2:
+        raise ValueError(
+            f'parameters must be two different columns, or "intercept"; got {parameters!r}'
+        )
+    return pair
+
+
+def function(results: Any, *, ax: Axes | None = None) -> Axes:
+    """Results of `minimize` on their function's curve, or on its contours if x is a pair."""
+    routes = style.series(results, "path")
+    first = routes[0].result
+    if not isinstance(first, Minimum) or np.size(first.x) > 2:
+        raise ValueError("function draws results of minimize, in one or two variables")
+    points, ax = (
+        [route.result.path.reshape(-1, np.size(first.x)) for route in routes],
+        style.axes(ax),
+    )
+
+    def heights(points: np.ndarray) -> np.ndarray:
+        def height(point: np.ndarray) -> float:
+            try:
+                return float(np.squeeze(first.function(point.reshape(np.shape(first.x))[()])))
+            except (
+                ArithmeticError,
+                ValueError,
+            ):  # the margin may lie outside the function's domain
+                return np.nan
+
+        with np.errstate(all="ignore"):
+            return np.apply_along_axis(height, -1, points)
+
+    if np.size(first.x) == 2:
+        return style.finish(_draw_routes(ax, routes, points, heights, first.x), "x[0]", "x[1]")
+    (xs,) = _grid_around(
+        np.vstack([*points, 2 * first.x - points[0][:1]]) if len(routes) == 1 else np.vstack(points)
+    )
+    ax.plot(xs, heights(xs[:, None]), color="0.6", label="f")
+    _draw_lines(ax, routes, [np.column_stack([route, heights(route)]) for route in points])
+    return style.finish(ax, "x", "f(x)")
+
+
+def _grid_around(points: np.ndarray) -> list[np.ndarray]:
+    low, high = points.min(axis=0), points.max(axis=0)
+    margin = 0.15 * np.where(high > low, high - low, np.abs(high) + 1)
+    return list(np.linspace(low - margin, high + margin, _GRID).T)
+
+
+def _draw_routes(
+    ax: Axes,
+    routes: list[style.Series],
+    points: list[np.ndarray],
+    heights: Callable[[np.ndarray], np.ndarray],
+    lowest: np.ndarray,
+) -> Axes:
+    xs, ys = _grid_around(np.vstack([*points, np.ravel(lowest)]))
+    surface = heights(np.stack(np.meshgrid(xs, ys), axis=-1))
+    # Levels by area, so that contours are spread out however steep the walls are.
+    levels = np.unique(np.nanquantile(surface, np.linspace(0.06, 0.98, 11) ** 2))
+    contours = ax.contour(xs, ys, surface, levels, colors="0.75", linewidths=0.8)
+    ax.clabel(contours, levels[1::3], fmt="%.3g", fontsize=8, colors="0.4")
+    _draw_lines(ax, routes, points)
+    return ax
+
+
+def _draw_lines(ax: Axes, routes: list[style.Series], points: list[np.ndarray]) -> None:
+    """Long routes are thin and lie underneath, so that they do not hide short ones."""
+    longest = max(map(len, points))
+    for (label, _, colour, marker), route in zip(routes, points, strict=True):
+        is_short = len(route) <= 150
+        ax.plot(
+            *route.T, color=colour, label=label, linewidth=1.6 if is_short else 1, marker=marker,
+            markersize=4, markevery=1 if is_short else [-1], zorder=4 - len(route) / longest,
+        )  # fmt: skip
+    ax.scatter(
+        *np.array([route[0] for route in points]).T,
+        s=50,
+        color="white",
+        edgecolors="black",
+        label="start",
+        zorder=5,
+    )

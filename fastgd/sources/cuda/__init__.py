@@ -1,0 +1,1 @@
+"""Dense rows on an NVIDIA GPU. This needs the `cuda` extra."""

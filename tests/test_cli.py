@@ -1,0 +1,128 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastgd
+from fastgd.cli.main import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command beside `data.csv`, and returns its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    rows = "".join(f"{i},{'ab'[i % 2]},{1200 + 50 * i + 10 * (i % 2)}\n" for i in range(40))
+    (tmp_path / "data.csv").write_text("hours,kind,calories\n" + rows + "NA,a,1\n")
+    return lambda command: (main(command.split()), *capsys.readouterr())
+
+
+def test_fit_then_predict(run, tmp_path):
+    status, out, err = run("fit data.csv --target calories --out model.json --plot loss.png")
+    assert status == 0
+    assert all(part in out for part in ("hours (1)", "kind (2 levels)", "converged", "kind=b"))
+    assert "41 rows" in err
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+
+    (tmp_path / "new.csv").write_text("kind,hours\nb,2\n\nc,1\n,\na,NA\na,0\n")
+    for name, read in (
+        ("p.csv", pd.read_csv),
+        ("p.csv.gz", pd.read_csv),
+        ("p.parquet", pd.read_parquet),
+    ):
+        status, out, _ = run(f"predict model.json new.csv --out {name} --json")
+        assert (status, json.loads(out)) == (0, {"rows": 5, "missing": 2, "unseen": 1})
+        np.testing.assert_allclose(read(name)["prediction"], [1310, np.nan, np.nan, np.nan, 1200])
+
+
+def test_a_model_from_python_predicts_to_standard_output(run):
+    fastgd.solve(pd.DataFrame({"hours": [0, 1]}), [1, 3]).save("model.json")
+    assert run("predict model.json data.csv")[1].split()[:3] == ["prediction", "1.0", "3.0"]
+
+
+def test_json_and_flags(run):
+    status, out, _ = run("fit data.csv --target -1 --features hours --na -200 0 --l2 1e-9 --json")
+    summary = json.loads(out)
+    assert (status, summary["rows"], list(summary["coefficients"])) == (0, 39, ["hours"])
+    assert summary["r2"] == pytest.approx(1, abs=1e-3)
+
+
+def test_not_converging_fails_but_saves(run):
+    status, _, err = run(
+        "fit data.csv --target calories --learning-rate power:1e-9:0.5 --out m.json"
+    )
+    assert status == 3
+    assert "did not converge" in err
+    assert not fastgd.load("m.json").converged
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit data.csv --target calorie", "Did you mean 'calories'"),
+        ("fit nothing*.csv --target y", "nothing*.csv"),
+        ("fit data.csv --target calories --out ./data.csv", "is also an input"),
+        ("fit data.csv --target calories --out m.json --checkpoint m.json", "is also --out"),
+        ("fit data.csv --target calories --checkpoint old.txt", "as a fastgd checkpoint"),
+        ("fit data.csv --target calories --out no/m.json", "no folder"),
+        ("fit data.csv --target calories --plot old.txt", "picture format"),
+        ("fit data.csv --target calories --learning-rate 1 --out old.txt", "diverged"),
+        ("predict model.json data.csv --out model.json", "is also an input"),
+        ("predict model.json bad.csv --out old.txt", "bad.csv: row 1"),
+        ("predict data.csv data.csv", "as a fastgd model"),
+    ],
+)
+def test_errors_are_one_line_and_lose_nothing(run, tmp_path, command, message):
+    run("fit data.csv --target calories --out model.json")
+    (tmp_path / "old.txt").write_text("precious")
+    (tmp_path / "bad.csv").write_text("hours,kind\n1,a\nlots,a\n")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, out, err = run(command + " --quiet")
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert message in err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+KILLED_AFTER_SAVES = """
+import itertools, os, signal, sys
+from fastgd import storage
+from fastgd.cli.main import main
+from fastgd.sources.files import checkpoint
+checkpoint._LEAST_SECONDS_APART, checkpoint._MOST_TIME_SAVING = 0, float("inf")
+write, saves = storage.write, itertools.count(1)
+def write_then_die(*args):
+    write(*args)
+    if next(saves) == int(sys.argv[1]):
+        os.kill(os.getpid(), signal.SIGKILL)
+storage.write = write_then_die
+main(sys.argv[2:])
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+@pytest.mark.parametrize(
+    ("flags", "n_saves"),
+    [
+        ("", 2),
+        ("", 7),
+        ("--method minibatch --validation 0.2 --n-epochs 6 --tol none", 13),
+        ("--method stochastic --learning-rate inverse-time:1e-4:0.01 --n-epochs 6 --tol none", 13),
+    ],
+)
+def test_a_killed_run_resumes_to_the_same_model(run, tmp_path, flags, n_saves):
+    pd.read_csv("data.csv").to_parquet("data.parquet", row_group_size=11)
+    command = f"fit data.parquet --target calories --checkpoint state.json {flags}"
+    run(f"{command} --out unbroken.json")
+    killed = subprocess.run(
+        [sys.executable, "-c", KILLED_AFTER_SAVES, str(n_saves), *command.split()], check=False
+    )
+    assert killed.returncode == -signal.SIGKILL
+    assert "other data or options" in run(f"{command} --l2 1")[2]
+    assert "other data or options" in run(command.replace("data.parquet", "data.csv"))[2]
+    assert run(f"{command} --out resumed.json")[0] == 0
+    assert (tmp_path / "resumed.json").read_text() == (tmp_path / "unbroken.json").read_text()
+    assert not (tmp_path / "state.json").exists()

@@ -1,0 +1,76 @@
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import fastgd
+from tests.problems import METHODS, least_squares, standard
+
+
+@pytest.fixture
+def ax():
+    figure = Figure()
+    yield figure.subplots()
+    figure.draw_without_rendering()
+
+
+def lines(ax):
+    return {line.get_label(): line.get_xydata() for line in ax.lines}
+
+
+def test_loss(ax):
+    fit = fastgd.solve(*standard(), learning_rate=0.1, validation=0.2)
+    assert fastgd.plot.loss({"a": fit}, ax=ax) is ax
+    np.testing.assert_array_equal(lines(ax)["a"][:, 1], fit.loss_history)
+    np.testing.assert_array_equal(lines(ax)["a, validation"][:, 1], fit.validation_history)
+    assert (ax.get_xlabel(), ax.get_yscale()) == ("epoch", "log")
+
+
+def test_paths(ax):
+    X, y = standard(d=3)
+    frame = pd.DataFrame(X, columns=["a", r"$\b$", "c"])
+    fits = {
+        m: fastgd.solve(frame, y, method=m, learning_rate=0.05, record_path=True) for m in METHODS
+    }
+    fastgd.plot.paths(fits, frame, y, parameters=(r"$\b$", "intercept"), ax=ax)
+    coef, intercept, _ = least_squares(X, y)
+    np.testing.assert_allclose(lines(ax)["optimum"], [[coef[1], intercept]])
+    np.testing.assert_array_equal(lines(ax)["stochastic"], fits["stochastic"].path[:, [1, 3]])
+    with pytest.raises(ValueError, match="parameters"):
+        fastgd.plot.paths(fits, frame, y, parameters=("a", "z"))
+    with pytest.raises(ValueError, match="record_path"):
+        fastgd.plot.paths(fastgd.solve(X, y), X, y)
+
+
+def test_a_function_of_a_number(ax):
+    result = fastgd.minimize(lambda x: x**2, 2.0, learning_rate=0.25)
+    fastgd.plot.function(result, ax=ax)
+    np.testing.assert_allclose(lines(ax)["path"][:3], [[2, 4], [1, 1], [0.5, 0.25]])
+
+
+def test_a_function_of_a_pair(ax):
+    result = fastgd.minimize(lambda x: x[0] ** 2 + 5 * x[1] ** 2, [2, 1])
+    np.testing.assert_array_equal(lines(fastgd.plot.paths(result, ax=ax))["path"], result.path)
+
+
+def test_a_fit_over_its_points(ax):
+    x = np.arange(11.0)
+    fastgd.plot.fit(fastgd.solve(x, 2 * x + 1), x, 2 * x + 1, ax=ax)
+    np.testing.assert_allclose(lines(ax)["fit"], [[0, 1], [10, 21]])
+
+
+def test_a_fit_of_several_columns(ax):
+    X, y = standard()
+    fastgd.plot.fit(fit := fastgd.solve(X, y), X, y, ax=ax)
+    np.testing.assert_array_equal(
+        ax.collections[0].get_offsets(), np.column_stack([fit.predict(X), y])
+    )
+
+
+def test_a_fit_prints_briefly_and_escapes_names():
+    X, y = standard(d=30)
+    fit = fastgd.solve(pd.DataFrame(X).add_prefix("<b>\x1b"), y)
+    assert repr(fit).startswith("Fit: converged after")
+    assert repr(fit).endswith("(18 more)")
+    assert "\x1b" not in repr(fit)
+    assert "&lt;b&gt;" in fit._repr_html_()
