@@ -1,177 +1,240 @@
-"""Every benchmark, defined once for asv, pytest-benchmark and the comparison with peers."""
+"""Every benchmark, defined once for asv, pytest-benchmark, comparing commits and comparing peers."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 from benchmarks import contenders as run
-from benchmarks import data
+from benchmarks import data, scripts
 from fastgd import reference
 
-# CI sets this to run each benchmark once at a small size.
-SHRINK = int(os.environ.get("FASTGD_BENCH_SHRINK", "1"))
+F8, F4 = "float64", "float32"
+OURS, THEIRS = "fastgd.SGDRegressor", "sklearn.linear_model.SGDRegressor"
+WHOLE_PROCESSES = ("start-up", "files", "Dask")
 
 
 @dataclass(frozen=True)
 class Case:
-    """A job, on a table of `n` rows, and who does it. fastgd comes first."""
+    """A job, on a table of `n` rows, and who does it."""
 
     group: str
     label: str
     n: int
     make: Callable
     contenders: dict[str, Callable]
+    agreement: float = 1e-7
+    """How far fastgd's objective may exceed the best peer's, relative to it."""
     penalty: dict[str, float] = field(default_factory=dict)
-    agreement: float = 1e-6
-    """How far fastgd's objective may exceed a peer's, relative to it."""
 
-    def data(self, shrink=1):
-        return self.make(max(min(self.n, 2000), self.n // (shrink * SHRINK)))
+    @property
+    def name(self):
+        return f"{self.group} {self.label}"
+
+    def data(self, folder, shrink=1):
+        """Files are written to `folder`."""
+        n = max(min(self.n, 2000), self.n // shrink)
+        return self.make(n, folder=folder) if self.group == "files" else self.make(n)
 
 
-def sklearn(name, **options):
-    return partial(run.estimator, path=f"sklearn.linear_model.{name}", **options)
-
-
-def _label(n, d, *notes):
+def _case(group, make, n, d, contenders, *notes, agreement=1e-7, penalty=None, **layout):
     rows = f"{n / 1e6:g}M" if n >= 1e6 else f"{n / 1e3:g}k" if n >= 1e4 else n
-    return " ".join([f"{rows}x{d}", *(str(note) for note in notes if note not in ("float64", "C"))])
-
-
-def _dense(group, make, n, d, contenders, dtype="float64", order="C", note="C", **rest):
-    table = partial(make, d=d, dtype=dtype, order=order)
-    return Case(group, _label(n, d, dtype, order, note), n, table, contenders, **rest)
+    notes = [*(value for value in layout.values() if value != F8), *notes]
+    label = " ".join([f"{rows}x{d}", *notes])
+    return Case(group, label, n, partial(make, d=d, **layout), contenders, agreement, penalty or {})
 
 
 def _rows(d, dtype, most):
     """Enough rows for about 300 MB, far more than a CPU cache."""
-    n = min(most, 300_000_000 // ((d + 1) * (8 if dtype == "float64" else 4)))
-    return int(float(f"{n:.1g}"))
+    return int(float(f"{min(most, 300_000_000 // ((d + 1) * (8 if dtype == F8 else 4))):.1g}"))
+
+
+def _sklearn(name, **options):
+    return partial(run.estimator, path=f"sklearn.linear_model.{name}", **options)
+
+
+def _beside_reference(job, **options):
+    return {
+        "fastgd": partial(job, **options),
+        "reference": partial(job, module=reference, **options),
+    }
 
 
 def _gradients():
-    contenders = {
-        "fastgd": run.gradient,
-        "reference": partial(run.gradient, module=reference),
-        "JAX": run.jax_gradient,
-        "read": run.read_once,
-    }
-    for dtype in ("float64", "float32"):
-        for d in (1, 3, 8, 17, 33, 130, 1000):
-            n = _rows(d, dtype, 40_000_000)
-            yield _dense("gradient", data.standard, n, d, contenders, dtype, agreement=1e-2)
-    for d in (7, 130):
-        n = _rows(d, "float64", 40_000_000)
-        yield _dense("gradient", data.standard, n, d, contenders, order="F")
-
-
-def _sgd(**options):
-    """scikit-learn halves the squared loss, so the same step takes twice the rate."""
-    shared = {
-        "learning_rate": "constant",
-        "eta0": 2 * run.RATE,
-        "max_iter": run.EPOCHS,
-        "tol": None,
-    }
-    return sklearn("SGDRegressor", **shared, **options)
-
-
-def _stochastic():
-    ours = partial(run.epochs, method="stochastic")
-    contenders = {"fastgd": ours, "SGDRegressor": _sgd(penalty=None)}
-    for dtype in ("float64", "float32"):
-        for d in (1, 7, 33, 130, 1000):
-            n = _rows(d, dtype, 5_000_000)
-            yield _dense("stochastic", data.standard, n, d, contenders, dtype, agreement=0.05)
-    contenders = {"fastgd": partial(ours, l2=1e-4), "SGDRegressor": _sgd(alpha=1e-4)}
-    for d in (10_000, 1_000_000):
-        table, n = partial(data.sparse, d=d), 1_000_000
-        yield Case("stochastic", _label(n, d, "sparse"), n, table, contenders, {"l2": 1e-4}, 0.05)
-
-
-def _minibatches():
-    for dtype in ("float64", "float32"):
-        for d in (1, 17, 130, 1000):
-            for size in (16, 128, 1024):
-                ours = partial(run.epochs, method="minibatch", batch_size=size)
-                contenders = {
-                    "fastgd": ours,
-                    "reference": partial(ours, module=reference),
-                    "JAX": partial(run.jax_epochs, batch_size=size),
-                }
-                n, note = _rows(d, dtype, 4_000_000), f"by {size}"
-                yield _dense(
-                    "minibatch", data.standard, n, d, contenders, dtype, note=note, agreement=0.05
-                )
+    contenders = _beside_reference(run.gradient) | {"JAX": run.jax_gradient, "read": run.read_once}
+    layouts = [(d, {"dtype": dtype}) for dtype in (F8, F4) for d in (1, 3, 7, 17, 33, 130, 1000)]
+    for d, layout in [*layouts, (5000, {}), (7, {"order": "F"}), (130, {"order": "F"})]:
+        n = _rows(d, layout.get("dtype", F8), 40_000_000)
+        yield _case("gradient", data.standard, n, d, contenders, agreement=1e-2, **layout)
 
 
 def _batches():
-    for n, d, n_epochs in (
-        (50, 1, 1000),
-        (2000, 12, 1000),
-        (1_000_000, 33, 3),
-        (1_000_000, 33, 30),
-    ):
-        ours = partial(run.epochs, learning_rate=0.01, n_epochs=n_epochs)
-        contenders = {"fastgd": ours, "reference": partial(ours, module=reference)}
-        yield _dense("batch", data.standard, n, d, contenders, note=f"{n_epochs} epochs")
+    for n, d, n_epochs in ((50, 1, 1000), (2000, 12, 1000), (1_000_000, 33, 3)):
+        contenders = _beside_reference(run.epochs, learning_rate=0.01, n_epochs=n_epochs)
+        yield _case("batch", data.standard, n, d, contenders, f"{n_epochs} epochs")
+
+
+def _stochastic():
+    # scikit-learn halves the squared loss, so the same step takes twice the rate.
+    same = {"learning_rate": "constant", "eta0": 2 * run.RATE, "max_iter": run.EPOCHS, "tol": None}
+    ours = partial(run.epochs, method="stochastic")
+    contenders = {"fastgd": ours, "SGDRegressor": _sklearn("SGDRegressor", penalty=None, **same)}
+    yield _case(
+        "stochastic", data.standard, 2000, 12, _beside_reference(ours) | contenders, agreement=0.05
+    )
+    for d, dtype in ((1, F8), (7, F4), (33, F8), (130, F4), (130, F8), (1000, F4), (1000, F8)):
+        yield _case(
+            "stochastic",
+            data.standard,
+            _rows(d, dtype, 4_000_000),
+            d,
+            contenders,
+            agreement=0.05,
+            dtype=dtype,
+        )
+    contenders = {
+        "fastgd": partial(ours, l2=1e-4),
+        "SGDRegressor": _sklearn("SGDRegressor", **same),
+    }
+    for d in (10_000, 1_000_000):
+        yield _case(
+            "sparse stochastic",
+            data.sparse,
+            500_000,
+            d,
+            contenders,
+            agreement=0.05,
+            penalty={"l2": 1e-4},
+        )
+
+
+def _minibatches():
+    shapes = [
+        (1, F8, 1024),
+        (3, F4, 64),
+        (17, F4, 16),
+        (17, F8, 256),
+        (130, F8, 16),
+        (130, F4, 1024),
+    ]
+    for d, dtype, size in [
+        *shapes,
+        (1000, F8, 16),
+        (1000, F4, 128),
+        (1000, F8, 1024),
+        (33, F8, 65536),
+    ]:
+        contenders = _beside_reference(run.epochs, method="minibatch", batch_size=size)
+        contenders["JAX"] = partial(run.jax_epochs, batch_size=size)
+        n = _rows(d, dtype, max(1_000_000, min(size, 400) * 10_000))
+        yield _case(
+            "minibatch", data.standard, n, d, contenders, f"by {size}", agreement=0.05, dtype=dtype
+        )
+    pairs = _beside_reference(run.epochs, method="minibatch", batch_size=2)
+    yield _case("minibatch", data.standard, 20_000, 12, pairs, "by 2")
 
 
 def _optima():
-    contenders = {
-        "fastgd": run.solve,
-        "normal equations": run.normal_equations,
-        "Ridge": sklearn("Ridge", alpha=1e-9),
-        "intelex": partial(run.estimator, path="sklearnex.linear_model.LinearRegression"),
-        "glum": partial(run.estimator, path="glum.GeneralizedLinearRegressor", alpha=0),
-    }
-    shapes = (10_000_000, 3), (2_000_000, 20), (1_000_000, 50), (1_000_000, 100), (300_000, 300)
-    for n, d in (*shapes, (100_000, 1000)):
-        yield _dense("optimum", data.raw, n, d, contenders, agreement=1e-7)
-    for n, d in ((2_000_000, 20), (1_000_000, 100)):
-        yield _dense("optimum", data.raw, n, d, contenders, order="F", agreement=1e-7)
-    yield _dense("optimum", data.raw, 1_000_000, 100, contenders, "float32", agreement=1e-7)
-    several = {name: call for name, call in contenders.items() if name != "glum"}
-    yield _dense(
-        "optimum", partial(data.raw, n_targets=8), 1_000_000, 33, several, note="8 targets"
-    )
-    small = {"fastgd": run.solve, "LinearRegression": sklearn("LinearRegression")}
-    yield _dense("optimum", data.raw, 2000, 12, small)
+    direct = {"fastgd": run.solve, "normal equations": run.normal_equations}
+    direct["intelex"] = partial(run.estimator, path="sklearnex.linear_model.LinearRegression")
+    ridge = {"Ridge": _sklearn("Ridge", alpha=1e-9)}
+    glum = {"glum": partial(run.estimator, path="glum.GeneralizedLinearRegressor", alpha=0)}
+    for n, d in ((2_000_000, 20), (1_000_000, 100), (100_000, 1000)):
+        yield _case("optimum", data.raw, n, d, direct | ridge | glum)
+    for n, d in ((50_000_000, 1), (300_000, 300)):
+        yield _case("optimum", data.raw, n, d, direct)
+    yield _case("optimum", data.raw, 2_000_000, 20, direct, order="F")
+    yield _case("optimum", data.raw, 1_000_000, 50, direct, dtype=F4)
+    yield _case("optimum", partial(data.raw, n_targets=8), 1_000_000, 33, direct, "8 targets")
+    yield _case("optimum", data.frame, 1_000_000, 33, {"fastgd": run.solve} | ridge, "pandas")
+    weighted = {"fastgd": run.weighted_solve, "Ridge": partial(ridge["Ridge"], weighted=True)}
+    yield _case("optimum", data.raw, 1_000_000, 33, weighted, "weighted")
+    yield Case("optimum", "nycflights13", 327_346, data.flights, {"fastgd": run.solve} | ridge)
+    small = {"fastgd": run.solve, "LinearRegression": _sklearn("LinearRegression")}
+    for n, d in ((50, 3), (2000, 12)):
+        yield _case("optimum", data.raw, n, d, small)
 
 
 def _penalised():
+    contenders = {"fastgd": partial(run.solve, l1=0.02), "Lasso": _sklearn("Lasso", alpha=0.01)}
     for n, d in ((1_000_000, 20), (200_000, 300)):
-        contenders = {"fastgd": partial(run.solve, l1=0.02), "Lasso": sklearn("Lasso", alpha=0.01)}
-        yield _dense("lasso", data.standard, n, d, contenders, penalty={"l1": 0.02})
+        yield _case("lasso", data.standard, n, d, contenders, penalty={"l1": 0.02})
 
     def ridge(X, y, solver):
-        return sklearn("Ridge", alpha=1e-5 * len(y), solver=solver, tol=1e-5)(X, y)
+        return _sklearn("Ridge", alpha=1e-5 * len(y), solver=solver, tol=1e-5)(X, y)
 
     contenders = {"fastgd": partial(run.solve, l2=1e-5)}
     contenders |= {solver: partial(ridge, solver=solver) for solver in ("sparse_cg", "lsqr", "sag")}
-    for n, d in ((500_000, 1000), (500_000, 50_000), (500_000, 1_000_000)):
-        yield Case(
-            "sparse optimum", _label(n, d), n, partial(data.sparse, d=d), contenders, {"l2": 1e-5}
+    for d in (1000, 50_000, 1_000_000):
+        yield _case("sparse optimum", data.sparse, 300_000, d, contenders, penalty={"l2": 1e-5})
+
+
+def _both_classes(job, **options):
+    return {
+        "fastgd": partial(job, path=OURS, **options),
+        "SGDRegressor": partial(job, path=THEIRS, **options),
+    }
+
+
+def _estimators():
+    for n, d in ((1000, 10), (1_000_000, 20)):
+        yield _case(
+            "estimator",
+            data.standard,
+            n,
+            d,
+            _both_classes(run.estimator),
+            "default",
+            agreement=1e-3,
         )
+    named = {"eta0": 0.001, "max_iter": 3, "tol": None}
+    for make, n, d, note, options in (
+        (data.standard, 1_000_000, 20, "l2", {}),
+        (data.standard, 200_000, 130, "huber l1", {"loss": "huber", "penalty": "l1"}),
+        (data.standard, 30_000, 1000, "averaged", {"average": True}),
+        (data.sparse, 300_000, 100_000, "sparse l2", {}),
+        (data.sparse, 300_000, 100_000, "sparse elasticnet", {"penalty": "elasticnet"}),
+    ):
+        contenders = _both_classes(run.estimator, **named, **options)
+        yield _case("estimator", make, n, d, contenders, "invscaling", note, agreement=0.2)
+    for make, n, d, chunk, options in (
+        (data.standard, 500_000, 32, 10_000, {}),
+        (data.standard, 200_000, 32, 1000, {"eta0": 0.001}),
+        (data.standard, 500, 32, 1, {}),
+        (data.standard, 500, 1000, 1, {"eta0": 0.001}),
+        (data.sparse, 500, 100_000, 1, {"eta0": 0.001}),
+    ):
+        notes = ["sparse"] * (make is data.sparse) + [
+            "invscaling" if options else "default",
+            f"by {chunk}",
+        ]
+        contenders = _both_classes(run.stream, chunk=chunk, **options)
+        yield _case("partial_fit", make, n, d, contenders, *notes, agreement=0.2)
 
 
 def _predictions():
     contenders = {"fastgd": run.predict, "LinearRegression": run.sklearn_predict}
     for n, d in ((2000, 12), (2_000_000, 17), (300_000, 130)):
-        yield _dense("predict", data.standard, n, d, contenders)
+        yield _case("predict", data.standard, n, d, contenders)
 
 
-CASES = [
-    case
-    for cases in (
-        _gradients,
-        _batches,
-        _stochastic,
-        _minibatches,
-        _optima,
-        _penalised,
-        _predictions,
-    )
-    for case in cases()
-]
+def _processes():
+    theirs = {"SGDRegressor": partial(run.script, code=scripts.SMALL_SKLEARN_FIT)}
+    for label, cold in (("2000x12 warm", False), ("2000x12 first run", True)):
+        ours = {"fastgd": partial(run.script, code=scripts.SMALL_FIT, cold=cold)}
+        yield Case("start-up", label, 2000, lambda n: (), ours | theirs)
+    ours = {"fastgd": partial(run.script, code=scripts.FILE_FIT)}
+    pandas = {"pandas + LinearRegression": partial(run.script, code=scripts.PANDAS_FIT)}
+    yield _case("files", data.on_disk, 10_000_000, 23, ours | pandas, suffix="parquet")
+    scanner = {"polars, only scanning": partial(run.script, code=scripts.POLARS_SCAN)}
+    yield _case("files", data.on_disk, 21_000_000, 23, ours | scanner, suffix="csv")
+    dask_ml = partial(run.estimator, path="dask_ml.linear_model.LinearRegression", C=1e9)
+    contenders = {
+        "fastgd": partial(run.on_cluster, fit=run.solve),
+        "dask-ml": partial(run.on_cluster, fit=dask_ml),
+    }
+    yield _case("Dask", data.standard, 1_000_000, 20, contenders)
+
+
+_KINDS = (_gradients, _batches, _minibatches, _stochastic, _optima, _penalised, _estimators)
+CASES = {case.name: case for kind in (*_KINDS, _predictions, _processes) for case in kind()}
+IN_PROCESS = {name: case for name, case in CASES.items() if case.group not in WHOLE_PROCESSES}

@@ -4,6 +4,12 @@ Each function takes the data, prepares outside the clock, and returns the call t
 returns a loss or `(coef, intercept)`, so that answers can be compared.
 """
 
+import os
+import subprocess
+import sys
+import tempfile
+from importlib import import_module
+
 import numpy as np
 
 import fastgd
@@ -95,13 +101,71 @@ def normal_equations(X, y):
     return run
 
 
-def estimator(X, y, path, fit_options=None, **options):
-    """Any class with scikit-learn's interface, by its dotted path."""
-    from importlib import import_module
-
+def _class(path):
     module, name = path.rsplit(".", 1)
-    make = getattr(import_module(module), name)
-    return lambda: _params(make(**options).fit(X, y, **(fit_options or {})))
+    return getattr(import_module(module), name)
+
+
+def estimator(X, y, path, weighted=False, **options):
+    """Any class with scikit-learn's interface, by its dotted path."""
+    make, weights = _class(path), {"sample_weight": row_weights(y)} if weighted else {}
+    return lambda: _params(make(**options).fit(X, y, **weights))
+
+
+def row_weights(y):
+    return np.random.default_rng(1).uniform(0.5, 1.5, len(y))
+
+
+def weighted_solve(X, y):
+    return solve(X, y, sample_weight=row_weights(y))
+
+
+def stream(X, y, path, chunk, **options):
+    """`partial_fit` on each chunk; single rows are predicted too."""
+    make = _class(path)
+    chunks = [(X[i : i + chunk], y[i : i + chunk]) for i in range(0, len(y), chunk)]
+
+    def run():
+        model = make(**options)
+        for rows, targets in chunks:
+            model.partial_fit(rows, targets)
+            if chunk == 1:
+                model.predict(rows)
+        return _params(model)
+
+    return run
+
+
+def script(*arguments, code, cold=False):
+    """A whole process, which prints a loss. A cold one starts with no compiled kernels."""
+
+    def run():
+        with tempfile.TemporaryDirectory() as cache:
+            settings = os.environ | ({"NUMBA_CACHE_DIR": cache} if cold else {})
+            command = [sys.executable, "-c", code, *map(str, arguments)]
+            return float(subprocess.check_output(command, env=settings))
+
+    return run
+
+
+def on_cluster(X, y, fit):
+    """Blocks already in the memory of two worker processes."""
+    import dask.array as da
+    from distributed import Client, wait
+
+    client = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    X, y = (
+        da.from_array(array, (len(y) // 16, -1)[: array.ndim], name=False).persist()
+        for array in (X, y)
+    )
+    wait([X, y])
+
+    def run():
+        with client.as_current():
+            return fit(X, y)()
+
+    run.close = client.shutdown
+    return run
 
 
 def predict(X, y):

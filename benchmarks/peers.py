@@ -1,49 +1,28 @@
-"""Time fastgd beside its peers: `python -m benchmarks.peers [PATTERN]`.
+"""Time fastgd beside its peers, check their answers, and write docs/performance.md's results.
 
 Each contender has a process of its own, so that no thread pool disturbs another. They take turns,
 so that a noisy spell hits all of them, and each keeps its best time.
 """
 
 import argparse
-import multiprocessing
+import json
 import re
 import sys
+import tempfile
 import time
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.cases import CASES, Case
+from benchmarks import report
+from benchmarks.cases import CASES
+from benchmarks.contenders import row_weights
+from benchmarks.worker import Worker, store_table
 
-_ROUNDS = 4
-_SETTLE_SECONDS = 0.15  # idle thread pools spin for about a tenth of a second
-_worker = {}
-
-
-class Result(NamedTuple):
-    case: Case
-    seconds: dict[str, float]
-    objectives: dict[str, float]
-
-    @property
-    def peers(self):
-        return {name: s for name, s in self.seconds.items() if name not in ("fastgd", "read")}
-
-    @property
-    def best_peer(self):
-        return min(self.peers, key=self.peers.get)
-
-    @property
-    def ratio(self):
-        return self.seconds[self.best_peer] / self.seconds["fastgd"]
-
-    @property
-    def agrees(self):
-        best = min(self.objectives[name] for name in self.peers)
-        return self.objectives["fastgd"] - best <= self.case.agreement * abs(best)
+_ROUNDS = 3
+_SETTLE_SECONDS = 0.12  # idle thread pools spin for about a tenth of a second
+_RESULTS = Path(".benchmarks/peers.json")
 
 
 def objective(case, table, answer):
@@ -51,70 +30,58 @@ def objective(case, table, answer):
     if not isinstance(answer, tuple):
         return answer
     (X, y), coef = table, np.asarray(answer[0], np.float64)
-    blocks = range(0, X.shape[0], 2**16)
-    errors = np.concatenate(
-        [X[i : i + 2**16] @ coef + answer[1] - y[i : i + 2**16] for i in blocks]
+    errors = np.asarray(X @ coef + answer[1] - y)
+    weights = row_weights(y) if "weighted" in case.label else None
+    l2, l1 = (case.penalty.get(name, 0) for name in ("l2", "l1"))
+    return float(
+        np.average(errors**2, weights=weights) + l2 * (coef**2).sum() + l1 * abs(coef).sum()
     )
-    penalty = (
-        case.penalty.get("l2", 0) * (coef**2).sum() + case.penalty.get("l1", 0) * abs(coef).sum()
-    )
-    return float(np.mean(errors**2) + penalty)
 
 
-def _prepare(index, name):
-    warnings.simplefilter("ignore")
-    case = CASES[index]
-    table = case.data()
-    _worker["call"] = call = case.contenders[name](*table)
-    return objective(case, table, call())
-
-
-def _time():
-    """The best of as many calls as fit in a tenth of a second."""
-    times = []
-    while sum(times) < 0.1:
-        start = time.perf_counter()
-        _worker["call"]()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def compare(case):
+def measure(case):
+    """Each contender's best time, and whether fastgd's answer is as good as the best peer's."""
     with ExitStack() as stack:
-        spawn = multiprocessing.get_context("spawn")
-        pools = {
-            name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in case.contenders
-        }
-        warming = {
-            name: pool.submit(_prepare, CASES.index(case), name) for name, pool in pools.items()
-        }
-        objectives = {name: future.result() for name, future in warming.items()}
-        seconds = dict.fromkeys(pools, np.inf)
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        table_file = store_table(table := case.data(folder), folder)
+        workers = {name: stack.enter_context(Worker()) for name in case.contenders}
+        answers = {name: worker.prepare(case, name, table_file) for name, worker in workers.items()}
+        worth = {name: objective(case, table, answer.result()) for name, answer in answers.items()}
+        seconds = dict.fromkeys(workers, np.inf)
         for done in range(_ROUNDS):
-            fastest = Result(case, seconds, objectives).peers
-            for name, pool in pools.items():
-                if done and seconds[name] > max(1, 2 * min(fastest.values())):
+            for name, worker in workers.items():
+                if (
+                    done
+                    and name != "fastgd"
+                    and seconds[name] > 2 * report.best_peer(seconds)[1] + 0.5
+                ):
                     continue  # too slow to decide the ratio
                 time.sleep(_SETTLE_SECONDS)
-                seconds[name] = min(seconds[name], pool.submit(_time).result())
-    return Result(case, seconds, objectives)
+                seconds[name] = min(seconds[name], worker.best_time(0.1))
+    best = report.best_peer(worth)[1]
+    return seconds, worth["fastgd"] <= best + case.agreement * abs(best)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="a regex for 'group label'")
-    arguments = parser.parse_args()
-    results = []
-    for case in CASES:
-        if re.search(arguments.pattern, f"{case.group} {case.label}"):
-            results.append(result := compare(case))
-            times = ", ".join(f"{name} {s * 1e3:.4g}" for name, s in result.seconds.items())
-            verdict = "" if result.agrees else f"  DIFFERENT ANSWERS {result.objectives}"
-            print(
-                f"{case.group} {case.label}: {result.ratio:.1f}x  ({times} ms){verdict}", flush=True
-            )
-    return int(not all(result.agrees for result in results))
+    parser.add_argument("pattern", nargs="?", default="", help="run only the cases that match")
+    pattern = parser.parse_args().pattern
+    results = json.loads(_RESULTS.read_text()) if pattern and _RESULTS.exists() else {}
+    _RESULTS.parent.mkdir(exist_ok=True)
+    wrong = []
+    for name in (name for name in CASES if re.search(pattern, name)):
+        seconds, agrees = measure(CASES[name])
+        times = ", ".join(f"{who} {time * 1e3:.4g}" for who, time in seconds.items())
+        print(f"{name}: {report.ratio(seconds):.1f}x ({times} ms)", flush=True)
+        if agrees:
+            results[name] = seconds
+            _RESULTS.write_text(json.dumps(results))
+        else:
+            wrong.append(name)
+    if wrong:
+        sys.exit(f"fastgd's answer was worse than a peer's in: {wrong}")
+    if results.keys() >= CASES.keys():
+        report.write(results)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

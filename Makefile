@@ -1,0 +1,59 @@
+PYTHON ?= python3
+BASE ?= main
+BIN = .venv/bin
+
+.PHONY: test test-cuda lint demo notebooks pictures bench bench-quick bench-compare bench-smoke peers gpu
+
+# Each stamp stands for an environment with one extra installed.
+.venv/%.stamp: pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv/cuda/ready: pyproject.toml
+	$(PYTHON) -m venv .venv/cuda
+	.venv/cuda/bin/python -m pip install --quiet --editable ".[cuda]" hypothesis pytest
+	touch $@
+
+test: .venv/dev.stamp
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+test-cuda: .venv/cuda/ready
+	.venv/cuda/bin/pytest tests/cuda
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+demo: .venv/demo.stamp
+	$(BIN)/python examples/demo.py
+
+notebooks: .venv/dev.stamp
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --inplace notebooks/*.ipynb
+
+pictures: .venv/dev.stamp
+	$(BIN)/python examples/three_paths.py docs/images/paths.png
+
+bench: .venv/dev.stamp
+	$(BIN)/asv machine --yes
+	$(BIN)/asv run --python=same --set-commit-hash $$(git rev-parse HEAD)
+	$(BIN)/asv publish
+
+bench-quick: .venv/dev.stamp
+	$(BIN)/pytest benchmarks -m kernel --benchmark-autosave --benchmark-compare --benchmark-columns=min,median
+
+bench-compare: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.compare $(BASE)
+
+bench-smoke: .venv/dev.stamp
+	FASTGD_BENCH_SHRINK=200 $(BIN)/pytest --quiet benchmarks --benchmark-disable
+	$(BIN)/asv machine --yes
+	FASTGD_BENCH_SHRINK=200 $(BIN)/asv run --python=same --quick --show-stderr --bench 'Auto|Threads|StartUp|Batch'
+
+peers: .venv/peers.stamp
+	$(BIN)/python -m benchmarks.peers
+
+gpu: .venv/cuda/ready
+	.venv/cuda/bin/python -m pip install --quiet torch cupy-cuda12x
+	.venv/cuda/bin/python -m benchmarks.gpu

@@ -1,0 +1,110 @@
+"""The tables and the chart in docs/performance.md."""
+
+import os
+import platform
+import re
+from importlib import metadata
+from itertools import groupby
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks.cases import CASES
+
+_DOCS = Path(__file__).parents[1] / "docs"
+_PACKAGES = (
+    "numba",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "glum",
+    "jax",
+    "polars",
+    "pandas",
+    "dask-ml",
+)
+
+
+def best_peer(values):
+    """The name and value of the lowest."""
+    peers = {name: value for name, value in values.items() if name not in ("fastgd", "read")}
+    return min(peers.items(), key=lambda item: item[1])
+
+
+def ratio(seconds):
+    return best_peer(seconds)[1] / seconds["fastgd"]
+
+
+def _hardware():
+    from llvmlite.binding import get_host_cpu_name
+
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES)
+    machine = f"{os.cpu_count()} cores ({get_host_cpu_name()}), {platform.system()}"
+    return f"{machine}, Python {platform.python_version()}, {versions}."
+
+
+def _time(seconds):
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
+def _table(group, rows):
+    lines = [
+        f"### {group}",
+        "",
+        "| Case | fastgd | Peers | Ratio to the best |",
+        "|---|--:|---|--:|",
+    ]
+    for label, seconds in rows.items():
+        peers = sorted(
+            (time, name) for name, time in seconds.items() if name not in ("fastgd", "read")
+        )
+        shown = f"{ratio(seconds):.{1 + (ratio(seconds) < 1.5)}f}x"
+        cells = [
+            label,
+            _time(seconds["fastgd"]),
+            ", ".join(f"{name} {_time(time)}" for time, name in peers),
+        ]
+        cells.append(shown if ratio(seconds) >= 2 else f"**{shown}**")
+        if "read" in seconds:
+            cells.append(f"{seconds['read'] / seconds['fastgd']:.0%}")
+        lines.append(f"| {' | '.join(cells)} |")
+    if "read" in seconds:
+        lines[2:4] = lines[2] + " Read bandwidth |", lines[3] + "--:|"
+    for peer in ("reference", "SGDRegressor"):
+        if group in ("gradient", "minibatch", "stochastic") and all(
+            peer in each for each in rows.values()
+        ):
+            mean = geometric_mean(each[peer] / each["fastgd"] for each in rows.values())
+            lines += ["", f"Geometric mean: {mean:.1f}x the {peer}."]
+    return "\n".join(lines)
+
+
+def _chart(groups):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    ax = figure.subplots()
+    for group, rows in groups.items():
+        ax.scatter(list(map(ratio, rows.values())), [group] * len(rows), color="#0072B2", alpha=0.7)
+    ax.axvline(1, color="black", linewidth=1, label="the fastest peer")
+    ax.axvline(2, color="#D55E00", linewidth=1, linestyle="--", label="twice as fast")
+    ax.set(
+        xscale="log", xlabel="fastgd's speed, as a multiple of the fastest peer's (a dot is a case)"
+    )
+    ax.set_xticks(ticks := [0.2, 0.5, 1, 2, 5, 10, 20, 50], [f"{tick}x" for tick in ticks])
+    ax.invert_yaxis()
+    ax.grid(axis="y", color="0.92")
+    ax.legend(loc="lower right")
+    figure.savefig(_DOCS / "images" / "peers.png", dpi=110)
+
+
+def write(results):
+    groups = {
+        group: {case.label: results[case.name] for case in cases}
+        for group, cases in groupby(CASES.values(), lambda case: case.group)
+    }
+    _chart(groups)
+    text = "\n\n".join([_hardware(), *(_table(group, rows) for group, rows in groups.items())])
+    page = _DOCS / "performance.md"
+    between_markers = r"(?s)(?<=<!-- results -->\n).*(?=\n<!-- end -->)"
+    page.write_text(re.sub(between_markers, lambda _: text, page.read_text("utf-8")), "utf-8")
