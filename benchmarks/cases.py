@@ -1,4 +1,4 @@
-"""Every benchmark, defined once for asv, pytest-benchmark, comparing commits and comparing peers."""
+"""Every benchmark, defined once for asv, pytest-benchmark, and comparing commits or peers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

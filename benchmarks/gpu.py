@@ -66,7 +66,8 @@ def rows_of_table(dtype, d):
     for name, calls in jobs.items():
         ours, theirs = map(best_time, calls)
         share = f"{read / ours:.0%}" if name == "gradient" else ""
-        yield f"| {name} | {d} | {dtype} | {ours * 1e3:.3g} | {theirs * 1e3:.3g} | {theirs / ours:.1f}x | {share} |"
+        times = f"{ours * 1e3:.3g} | {theirs * 1e3:.3g} | {theirs / ours:.1f}x"
+        yield f"| {name} | {d} | {dtype} | {times} | {share} |"
 
 
 def main():
@@ -75,11 +76,8 @@ def main():
     if pytest.main(["-q", str(Path(__file__).parents[1] / "tests" / "cuda" / "agreement.py")]):
         sys.exit("the GPU's answers differ from the CPU's")
     print(torch.cuda.get_device_name())
-    print(
-        "| Work | Columns | dtype | fastgd, ms | PyTorch, ms | Ratio | Read bandwidth |\n"
-        + "|---" * 7
-        + "|"
-    )
+    print("| Work | Columns | dtype | fastgd, ms | PyTorch, ms | Ratio | Read bandwidth |")
+    print("|---" * 7 + "|")
     for dtype in (torch.float32, torch.float64):
         for d in (16, 130, 1000):
             print(*rows_of_table(dtype, d), sep="\n", flush=True)

@@ -73,7 +73,7 @@ def as_floats(values: Any, name: str) -> np.ndarray:
     if is_sparse(values):
         raise ValueError(f"{name} must be dense, not a sparse matrix")
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
         array = np.asarray(values) if not hasattr(values, "to_numpy") else _from_frame(values)
         if array.dtype.kind not in "fiubO":

@@ -133,7 +133,7 @@ class Fit:
         return float(np.mean(r_squared(error, variance)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fit as JSON, exact to the bit. An earlier file is replaced whole or not at all."""
+        """Write JSON that is exact to the bit. An earlier file is replaced whole or not at all."""
         storage.write(path, "model", vars(self))
 
     def __repr__(self) -> str:

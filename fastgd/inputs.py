@@ -68,7 +68,7 @@ def open_data(
             assert isinstance(data.source, Table)
             data.source, data.held_out = held_out_rows(data.source, share, plan.sampler.seed)
     if is_pair:
-        data.held_out = _open_held_out(data, *validation, n_threads)
+        data.held_out = _open_held_out(data, validation[0], validation[1], n_threads)
     return data
 
 

@@ -60,7 +60,7 @@ def make_plan(
         learning_rate = float(learning_rate)
     elif not callable(learning_rate) and not _is_auto(learning_rate):
         raise ValueError(
-            f'learning_rate must be "auto", a number above zero or a schedule; got {learning_rate!r}'
+            f'learning_rate must be "auto", a number above 0 or a schedule; got {learning_rate!r}'
         )
     if not (tol is None or is_amount(tol) or _is_auto(tol)):
         raise ValueError(f'tol must be "auto", None or a number, zero or more; got {tol!r}')

@@ -71,7 +71,7 @@ def solve(
             ten epochs with no gain on them, and returns the best epoch's parameters.
         seed: fixes the row order, a random start and held-out rows. None draws a fresh one.
         n_threads: the most threads to use. It never changes the answer.
-        device: "cuda" copies X to the GPU and descends there. X that is on a GPU always stays there.
+        device: "cuda" copies X to the GPU and descends there. X already on a GPU stays there.
         callback: gets the fit so far after each epoch; a true result stops the run.
         progress: whether to show a progress bar.
         record_path: whether to keep the parameters after each update, in `Fit.path`.

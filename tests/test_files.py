@@ -68,6 +68,7 @@ SAVED_AS = {
     ).encode(),
     "thousands.csv": lambda t: csv(t, float_format="{:,.2f}".format).encode(),
     "times.csv": lambda t: csv(t, date_format="%Y-%m-%dT12:00:00+12:00").encode(),
+    "minus.csv": lambda t: csv(t.assign(size=t["size"].map(lambda v: f"{v * 10}e−1"))).encode(),
     "index.csv": lambda t: t.to_csv().encode(),
     "table.parquet": lambda t: t.astype({"city": "category"}).to_parquet(row_group_size=70),
 }

@@ -75,7 +75,7 @@ def parser() -> argparse.ArgumentParser:
         "--learning-rate",
         type=rate,
         metavar="RATE",
-        help=f"auto (default), a number, or NAME:RATE:DECAY with NAME one of {', '.join(_SCHEDULES)}",
+        help=f"auto (default), a number, or NAME:RATE:DECAY for {', '.join(_SCHEDULES)}",
     )
     add("--n-epochs", type=int, metavar="N", help="the most passes to make (default: 1000)")
     add("--tol", type=tolerance, help="auto (default), a relative excess, or none for every pass")

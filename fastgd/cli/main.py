@@ -1,5 +1,6 @@
 """`fastgd fit` and `fastgd predict`."""
 
+import io
 import json
 import os
 import sys
@@ -17,6 +18,8 @@ FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     flags = vars(arguments.parser().parse_args(argv))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _fit(flags) if flags["command"] == "fit" else _predict(flags)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
@@ -68,7 +71,10 @@ def _predict(flags: dict[str, Any]) -> int:
     predictor = fastgd.load(flags["model"]).predictor()
     output.write_predictions(predictor.on_files(files), flags.get("out"))
     counts = predictor.counts
-    text = f"{counts['rows']:,} rows; no prediction for {counts['missing']:,} with a missing value and {counts['unseen']:,} with an unseen level"
+    text = (
+        f"{counts['rows']:,} rows; no prediction for {counts['missing']:,} with a missing value "
+        f"and {counts['unseen']:,} with an unseen level"
+    )
     print(
         json.dumps(counts) if "json" in flags else text,
         file=sys.stdout if "out" in flags else sys.stderr,

@@ -9,8 +9,7 @@ _SHOWN_COEFFICIENTS = 40
 
 
 def as_dict(fit: Fit) -> dict[str, Any]:
-    assert fit.report is not None and fit.feature_names is not None
-    report = dict(fit.report)
+    report = dict(fit.report or {})
     return {
         "loss": fit.loss,
         "r2": float(r_squared(fit.loss, report.pop("target_variance"))),
@@ -22,7 +21,7 @@ def as_dict(fit: Fit) -> dict[str, Any]:
         "stop_reason": fit.stop_reason,
         **report,
         "intercept": fit.intercept,
-        "coefficients": dict(zip(fit.feature_names, fit.coef.tolist(), strict=True)),
+        "coefficients": dict(zip(fit.feature_names or (), fit.coef.tolist(), strict=True)),
     }
 
 

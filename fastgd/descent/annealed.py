@@ -84,7 +84,7 @@ def _epoch(
             rates = peak * (1 - fall * np.arange(step, step + count) / n_steps)
             if len(rows) % size:  # a short last batch must not count for more than its rows
                 rates[-1] *= len(rows) % size / size
-            # No row may overshoot its own target. The cap fades with the rate, and so does its bias.
+            # No row may overshoot its own target. This cap, and its bias, fade with the rate.
             block = table.transformed(rows, coordinates.transform, size / (2 * rates[0]))
             rates *= problem.softness
             for piece, updates in cut_for_path(np.arange(len(rows)), size, state.path):

@@ -33,13 +33,13 @@ def _descend_in_frame(problem: Problem, plan: Plan, params: np.ndarray) -> Metho
     variance, point = frame.target_spread.variance, frame.point(params)
     gradient_of: Gradient = problem.source.gradient
     is_small = problem.source.n_rows * problem.source.n_columns <= _CHEAP_PASS
-    polished = (1e-30 if is_small else 1e-20) * variance
+    polished = 1e-20 * variance
     if frame.moments is not None:  # the first epoch goes straight to the moments' own minimum
         if not frame.exact:
             point[:, :-1] = 0  # the sample could not undo a start in directions it lacks
         slope = problem.with_l2(point, frame.moments.gradient(point, frame.centre)[1])
         point += frame.newton_step(slope)
-        if not is_small and _moments_suffice(frame, point):
+        if frame.exact and frame.basis and frame.basis.condition < (1e3 if is_small else 1e5):
             gradient_of = frame.moments.gradient
 
     def evaluate(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -50,6 +50,13 @@ def _descend_in_frame(problem: Problem, plan: Plan, params: np.ndarray) -> Metho
         return mse + problem.penalty(point), problem.with_l2(point, gradient)
 
     objective, gradient = measured = evaluate(point)
+    if gradient_of != problem.source.gradient and _drowns(
+        frame, point, objective - problem.penalty(point)
+    ):
+        gradient_of = problem.source.gradient
+        objective, gradient = measured = evaluate(point)
+    if is_small and gradient_of == problem.source.gradient:
+        polished = 1e-30 * variance
     direction = newton = frame.newton_step(gradient)
     done, reach = np.zeros(len(point), bool), np.ones(len(point))
     gains, gained, last_excess = RecentGains(3), np.inf, np.inf
@@ -86,11 +93,8 @@ def _descend_in_frame(problem: Problem, plan: Plan, params: np.ndarray) -> Metho
         gained, last_excess, has_moved = gains.add(-slope * length / 2), excess, True
 
 
-def _moments_suffice(frame: Frame, point: np.ndarray) -> bool:
-    """Whether the moments alone give the loss and the coefficients to about nine digits."""
-    assert frame.moments is not None and frame.basis is not None
-    if not frame.exact or frame.basis.condition > 1e5:
-        return False
+def _drowns(frame: Frame, point: np.ndarray, mse: np.ndarray) -> bool:
+    """Whether the moments' rounding leaves this MSE fewer than about nine digits."""
     spread = np.sqrt(frame.spread.variance) if frame.fit_intercept else frame.size
     terms = dots(np.abs(point[:, :-1]), spread) ** 2 + frame.target_spread.variance
-    return bool((frame.moments.gradient(point, frame.centre)[0] > 1e-6 * terms).all())
+    return bool((mse <= 1e-6 * terms).any())

@@ -72,7 +72,7 @@ class Frame:
         if self.moments is None or not self.exact or len(set(means.tolist())) == len(means):
             return []
         groups = defaultdict(list)
-        for j in np.flatnonzero(self.varies):
+        for j in np.flatnonzero(self.varies).tolist():
             groups[means[j], self.moments.covariance[j].tobytes()].append(j)
         return [group for group in groups.values() if len(group) > 1]
 

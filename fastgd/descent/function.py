@@ -96,7 +96,7 @@ def function_descent(function: Function, start: Iterate, plan: Plan) -> Method:
         if is_flat and (not is_auto or plan.tol != "auto" or (moved <= 1e-8 * scale).all()):
             stop = "converged"  # "auto" also waits for x to settle, as a steep start flatters the ratio
         elif is_auto and not moved.any():
-            # No step gains: either the function's own rounding hides the gain, or it is not smooth.
+            # No step gains: the function's rounding hides the gain, or it is not smooth.
             hidden = slope * _norm(np.maximum(scale, 1)) <= 1e-5 * abs(there.value[0])
             stop = "converged" if hidden or slope <= 1e3 * enough else "plateau"
         here = there

@@ -49,7 +49,7 @@ class Problem:
     def penalty(self, params: np.ndarray) -> Any:
         coef, value = params[..., :-1], 0.0
         if self.has_l2:
-            value = dots(coef, self.l2 * coef)
+            value = dots(coef, self.l2 * coef) if np.ndim(self.l2) else self.l2 * dots(coef, coef)
         return value + (self.l1 * np.abs(coef)).sum(axis=-1) if self.has_l1 else value
 
     def mean_loss(self, params: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from fastgd.estimator.scheduled import Stepper, scheduled_descent
 from fastgd.estimator.settings import Settings
 from fastgd.estimator.streams import ColumnBounds, MomentStream, Stream, new_stream
 from fastgd.kernels import online
-from fastgd.kernels.stream import all_finite
+from fastgd.kernels.extremes import all_finite
 from fastgd.sources.memory import held_out_rows, table_of
 from fastgd.sources.sampling import Sampler
 from fastgd.sources.table import Table
@@ -105,9 +105,8 @@ class Learner:
         state = State(start[None])
 
         def report(state: State) -> None:
-            print(
-                f"-- Epoch {state.n_epochs}\nAvg. loss: {state.loss_history[-1] * settings.rule.loss_scale:f}"
-            )
+            loss = state.loss_history[-1] * settings.rule.loss_scale
+            print(f"-- Epoch {state.n_epochs}\nAvg. loss: {loss:f}")
 
         fit = self._fit_auto if settings.schedule == "auto" else self._fit_scheduled
         fit(model, table, state, [report] if model.verbose else [])
@@ -177,7 +176,7 @@ class Learner:
         assert isinstance(self._engine, Stepper)
         is_optimal = self.settings.schedule == "optimal"
         if is_optimal and self._engine.running[online.N_SEEN] < _OPENING_ROWS:
-            message = 'learning_rate="optimal" has overshot, and this model is useless so far: use "auto".'
+            message = 'learning_rate="optimal" overshot, so this model is useless: use "auto".'
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
             return
         rate = stable_rate(Problem(table, self.settings.rule.l2 / 2), plan)

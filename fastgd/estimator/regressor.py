@@ -206,7 +206,7 @@ def _start(coef: Any, intercept: Any, n_columns: int) -> np.ndarray:
             values = as_floats(given, name).ravel()
             if values.shape != place.shape:
                 raise ValueError(
-                    f"Provided {name} does not match dataset: {len(values)} values, not {len(place)}"
+                    f"Provided {name} does not match dataset: it needs {len(place)} values"
                 )
             require_finite(values, name)
             place[:] = values

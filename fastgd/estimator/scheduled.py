@@ -54,6 +54,7 @@ class Stepper:
     ) -> None:
         """Visit `rows` of a C-ordered array, or of a CSR triple."""
         rule, rates = settings.rule, settings.rates(eta, self.running[online.N_SEEN] + 1, len(rows))
+        batch: np.ndarray | None
         if type(X) is tuple:
             kernel, batch = online.sparse_online_steps, np.empty(min(rule.batch_size, len(rows)))
         else:

@@ -59,9 +59,11 @@ class Settings:
         if not isinstance(average, bool | np.bool_):
             options.whole_number("average", average, least=0)
         loss, loss_scale = _loss(model.loss, options.amount("epsilon", model.epsilon))
+        l2_share, l1_share = _penalty_shares(model.penalty, model.l1_ratio)
         rule = OnlineRule(
             loss_scale,
-            *(alpha * share for share in _penalty_shares(model.penalty, model.l1_ratio)),
+            alpha * l2_share,
+            alpha * l1_share,
             {"pa1": 1, "pa2": 2}.get(schedule, 0),
             bool(model.fit_intercept),
             float(average) or math.inf,
@@ -83,7 +85,7 @@ class Settings:
     def penalties(
         self, low: np.ndarray | None = None, high: np.ndarray | None = None
     ) -> tuple[Any, Any]:
-        """`l2` and `l1` beside the unscaled loss, given the columns' bounds if they are stretched."""
+        """`l2` and `l1` beside the unscaled loss. Columns with bounds are stretched."""
         l2, l1 = self.rule.l2 / 2 / self.rule.loss_scale, self.rule.l1 / self.rule.loss_scale
         if low is None or high is None:
             return l2, l1

@@ -11,7 +11,7 @@ from fastgd.descent.optimum import batch_auto
 from fastgd.descent.problem import Problem
 from fastgd.descent.state import Plan
 from fastgd.estimator.settings import Settings
-from fastgd.kernels import stream
+from fastgd.kernels import extremes, stream
 from fastgd.sources.memory import predict
 from fastgd.sources.moments import Moments
 from fastgd.sources.sampling import Sampler
@@ -35,12 +35,14 @@ class ColumnBounds:
         if self.all_wide:
             return
         if is_sparse(X):
-            stream.widen_sparse_ranges((X.data, X.indices, X.indptr), weights, self.low, self.high)
+            extremes.widen_sparse_ranges(
+                (X.data, X.indices, X.indptr), weights, self.low, self.high
+            )
             return
         start, length = 0, 256  # the first few rows usually show that no column is narrow
         while start < len(X) and not self.all_wide:
             rows = slice(start, start + length)
-            stream.widen_ranges(
+            extremes.widen_ranges(
                 read_only(X[rows].astype(X.dtype, "C", copy=False)),
                 None if weights is None else weights[rows],
                 self.low,

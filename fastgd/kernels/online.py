@@ -83,7 +83,7 @@ def dense_online_steps(
     batch: Any,
     running: np.ndarray,
 ) -> None:
-    """The vectors are padded. The penalty summed is that of each row's moment, as scikit-learn's."""
+    """The vectors are padded. As in scikit-learn, the penalty is summed as each row finds it."""
     d, zero, ahead = X.shape[1], zeros_for(coef), rows_ahead(X)
     size = 1 if batch is None else rule.batch_size
     half = (d + 15) // 16 * 8
@@ -179,7 +179,7 @@ def sparse_online_steps(
     batch: np.ndarray,
     running: np.ndarray,
 ) -> None:
-    """The true coefficients are `scale·coef`, and their average is `keep·(average + blend·coef)`."""
+    """The coefficients are `scale·coef`, and their average is `keep·(average + blend·coef)`."""
     intercept, mean_intercept, owed = running[INTERCEPT], running[MEAN_INTERCEPT], running[OWED]
     n_seen, loss_sum, scale, keep, blend = running[N_SEEN], 0.0, 1.0, 1.0, 0.0
     for step, start in enumerate(range(0, len(order), len(batch))):

@@ -8,9 +8,12 @@ from numpy import uintp
 
 from fastgd.kernels.compiling import Kernel, inlined
 from fastgd.kernels.losses import Loss, value_and_slope
-from fastgd.kernels.simd import item
+from fastgd.kernels.simd import item, prefetch
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+_CACHED_COLUMNS = 2**16
+_ENTRIES_AHEAD = 48
 
 
 @inlined
@@ -51,7 +54,7 @@ def inspect_indices(indices: np.ndarray, indptr: np.ndarray, limit: int) -> tupl
         previous, outside = -1, False
         for position in range(start, stop):
             j = item(indices, position)
-            outside |= uintp(j) >= uintp(limit)
+            outside |= (j < 0) | (j >= limit)
             increasing &= j > previous
             previous = j
         if outside:
@@ -71,7 +74,13 @@ def _sum_rows(
     sums: np.ndarray,
 ) -> None:
     intercept, slope_sum, loss_sum = params[-1], 0.0, 0.0
+    is_wide, last = len(params) > _CACHED_COLUMNS, len(X[1]) - 1
     for row in range(start, stop):
+        if is_wide:
+            for position in entries(X, row):
+                upcoming = item(X[1], min(position + _ENTRIES_AHEAD, last))
+                prefetch(params, upcoming)
+                prefetch(sums, upcoming)
         error = dot_row(X, row, params) + intercept - item(y, row)
         value, slope = value_and_slope(error, 1.0 if weights is None else item(weights, row), loss)
         add_row(X, row, slope, sums)

@@ -73,7 +73,7 @@ def minibatch_steps(
             m = min(batch_size, end - start)
             share = m if n_parts == 1 else (m + n_parts - 1) // n_parts
             for p in prange(n_parts):
-                first, sums = start + np.intp(p) * share, partials[p]
+                first, sums = start + int(np.intp(p)) * share, partials[p]
                 last = min(first + share, start + m)
                 sums[-2], sums[-1] = sum_rows(
                     X, y, weights, order, first, last, coef, intercept, None, loss, sums

@@ -66,31 +66,6 @@ def solve_ridge(
 
 
 @Kernel
-def widen_ranges(X: np.ndarray, weights: Any, low: np.ndarray, high: np.ndarray) -> None:
-    """Stretch each column's bounds over the rows that have weight."""
-    for i in range(len(X)):
-        if weights is None or weights[i] > 0:
-            row = X[i]
-            for j in range(len(low)):
-                low[j], high[j] = min(low[j], row[j]), max(high[j], row[j])
-
-
-@Kernel
-def widen_sparse_ranges(X: Csr, weights: Any, low: np.ndarray, high: np.ndarray) -> None:
-    """As `widen_ranges`. A column that some row does not store includes zero."""
-    counts, n_rows = np.zeros(len(low), np.int64), 0
-    for row in range(len(X[2]) - 1):
-        if weights is None or weights[row] > 0:
-            n_rows += 1
-            for position in entries(X, row):
-                j, x = entry(X, position)
-                low[j], high[j], counts[j] = min(low[j], x), max(high[j], x), counts[j] + 1
-    for j in range(len(low)):
-        if counts[j] < n_rows:
-            low[j], high[j] = min(low[j], 0.0), max(high[j], 0.0)
-
-
-@Kernel
 def scale_free_steps(
     X: Csr,
     y: np.ndarray,
@@ -158,12 +133,3 @@ def _column_scale(
     span = span if stretch and 0 < span < 1 else 1.0
     energy = column[2] + column[0] * (column[1] - centre) ** 2
     return centre, 1 / (energy + total * l2 * span**2) if energy > 0 else 0.0, span
-
-
-@Kernel
-def all_finite(values: np.ndarray) -> bool:
-    """One read, with no array of flags."""
-    finite = True
-    for i in range(len(values)):
-        finite &= abs(values[i]) < np.inf
-    return finite

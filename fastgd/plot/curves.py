@@ -17,7 +17,7 @@ def loss(fits: Any, *, ax: Axes | None = None) -> Axes:
     curves, ax = style.series(fits, "training"), style.axes(ax)
     for label, result, colour, marker in curves:
         epochs = np.arange(1, len(result.loss_history) + 1)
-        look = {
+        look: dict[str, Any] = {
             "color": colour,
             "marker": marker,
             "markersize": 4,

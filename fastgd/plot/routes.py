@@ -144,8 +144,10 @@ def _draw_lines(ax: Axes, routes: list[style.Series], points: list[np.ndarray]) 
             *route.T, color=colour, label=label, linewidth=1.6 if is_short else 1, marker=marker,
             markersize=4, markevery=1 if is_short else [-1], zorder=4 - len(route) / longest,
         )  # fmt: skip
+    x, y = np.array([route[0] for route in points]).T
     ax.scatter(
-        *np.array([route[0] for route in points]).T,
+        x,
+        y,
         s=50,
         color="white",
         edgecolors="black",

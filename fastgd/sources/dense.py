@@ -153,7 +153,7 @@ class Dense(Table):
         if d <= 64 or n < 3 * size or n * d * d < 2**29:
             return None
         # One row from each equal share of the weight, so the sample needs no weights of its own.
-        places = (np.arange(size) + np.random.default_rng(0).random(size)) * (n / size)
+        places: Any = (np.arange(size) + np.random.default_rng(0).random(size)) * (n / size)
         if self.weights is not None:
             places = np.searchsorted(np.cumsum(self.weights), places, side="right")
         return self._moments(np.minimum(places.astype(np.intp), n - 1))

@@ -34,7 +34,7 @@ def table_of(X: Any, Y: np.ndarray, weights: np.ndarray | None, n_threads: int |
 
 
 def held_out_rows(table: Table, fraction: float, seed: int) -> tuple[Table, Table]:
-    """Split the rows at random into those to fit and those to judge by: by weights, not by copying."""
+    """Random rows to fit, and the rest to judge by. Weights split them, so nothing is copied."""
     n = table.n_rows
     held = np.zeros(n, bool)
     held[np.random.default_rng(seed).choice(n, max(1, round(fraction * n)), replace=False)] = True

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-RUN = "import pytest; raise SystemExit(pytest.main(['-q', '--tb=short', '-p', 'no:cacheprovider', {!r}]))"
+RUN = "import pytest; raise SystemExit(pytest.main(['-q', '-p', 'no:cacheprovider', {!r}]))"
 
 
 def test_agreement_on_the_simulator(python):

@@ -35,9 +35,9 @@ def _load_tile(X: Any, y: Any, order: Any, start: int, m: int, centre: Any, tile
         fast = int32(index) - slow * run
         i, j = (fast, slow) if by_column else (slow, fast)
         tile[i * pitch + j] = X[_row(order, start + i), j] - centre[j]
-    for i in range(cuda.threadIdx.x, m, THREADS):
-        tile[i * pitch + d] = 1.0
-        tile[i * pitch + d + 1] = y[_row(order, start + i)] if len(y) else 0.0
+    for row in range(cuda.threadIdx.x, m, THREADS):
+        tile[row * pitch + d] = 1.0
+        tile[row * pitch + d + 1] = y[_row(order, start + row)] if len(y) else 0.0
 
 
 @cuda.jit(device=True)

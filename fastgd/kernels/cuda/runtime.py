@@ -21,7 +21,7 @@ def _clamp(value: float, low: float, high: float) -> float:
 
 
 def _on_device(function: Any, **helpers: Any) -> Any:
-    """A scalar function of the CPU kernels, with the helpers that it calls swapped for the GPU's."""
+    """A scalar function of the CPU kernels, with its helpers swapped for the GPU's."""
     return cuda.jit(device=True)(types.FunctionType(function.__code__, helpers))
 
 

@@ -63,7 +63,7 @@ class CudaTable(Source):
         return sums
 
     def _summing(self, n_rows: int) -> tuple[Any, Any]:
-        """Room for each block's sums over this many rows, and for their total."""
+        """Room for each block's sums over this many rows, and their total."""
         width = self.n_columns + 2
         n_blocks = min(self._device.n_blocks, -(-n_rows * width // gradient.TILE_VALUES))
         return self._device.empty(n_blocks, width), self._device.empty(width)
@@ -274,6 +274,6 @@ def _vector(device: Device, values: Any, name: str, n_rows: int) -> Any:
     values = device.borrow(values, name)
     if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
-            f"X has {n_rows} rows and the GPU takes one column of {name}, but it has shape {values.shape}"
+            f"on the GPU, {name} must be one column of {n_rows} rows; it has shape {values.shape}"
         )
     return values if values.ndim == 1 else values[:, 0]

@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from fastgd.arrays import read_only
+from fastgd.kernels.extremes import all_finite
 from fastgd.sources.files import values
 from fastgd.sources.files.options import Reading
 
@@ -77,14 +79,24 @@ def interpretations(column: pl.Series, reading: Reading, decimal: str | None) ->
 
 def read_block(
     frame: pl.DataFrame, columns: Sequence[Column], reading: Reading, decimal: str | None
-) -> np.ndarray:
-    """One Fortran-ordered column of numbers for each of `columns`, with NaN where missing."""
-    numbers = pl.DataFrame([c.read(frame, reading, decimal).alias(c.name) for c in columns])
+) -> tuple[np.ndarray, bool]:
+    """A column of numbers for each of `columns`, with NaN where missing; and whether none is."""
+    schema, as_is = frame.schema, not reading.missing_numbers
+    changed = [
+        column.read(frame, reading, decimal).alias(column.name)
+        for column in columns
+        if not (as_is and column.kind == "number" and schema[column.name] == pl.Float64)
+    ]
+    numbers = frame.with_columns(changed) if changed else frame
+    if numbers.columns != (names := [column.name for column in columns]):
+        numbers = numbers[names]
     block = numbers.to_numpy(order="fortran")
-    if not np.isfinite(np.einsum("ij->", block)) and (infinite := np.isinf(block)).any():
+    if all_finite(read_only(block.ravel("K"))):
+        return block, True
+    if (infinite := np.isinf(block)).any():
         row, j = np.argwhere(infinite)[0].tolist()
         raise values.bad_value(numbers.to_series(j), row, "is infinite. Correct it, or use --na")
-    return block
+    return block, False
 
 
 def expand(block: np.ndarray, columns: Sequence[Column]) -> np.ndarray:

@@ -10,15 +10,36 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from charset_normalizer import from_bytes
 
 from fastgd.errors import RowError
 from fastgd.sources.files.dialect import detect
-from fastgd.sources.files.formats import CHUNK_BYTES, Chunk, File, Request
+from fastgd.sources.files.formats import Chunk, File, Request
 from fastgd.sources.files.options import Reading
 
+CHUNK_BYTES = 2**24
 _HEAD_BYTES = 2**20
 _MAX_ROW_BYTES = 2**25
+
+
+def _as_latin(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("fastgd.latin", _as_latin)
+
+
+def _as_utf8(data: bytes) -> bytes:
+    """Bytes that are not UTF-8 are read as Latin-1, as Windows extends it."""
+    return data if data.isascii() else data.decode("utf-8", "fastgd.latin").encode()
+
+
+def _next_size(file: Any) -> int:
+    """Enough to end on a line break, which saves copying the block to cut it."""
+    start = file.tell()
+    file.seek(CHUNK_BYTES, 1)
+    size = CHUNK_BYTES + len(file.readline(2**16))
+    file.seek(start)
+    return size
 
 
 class DelimitedFile(File):
@@ -37,7 +58,7 @@ class DelimitedFile(File):
                 "it is not UTF-8 or Latin-1 text. If it is UTF-16, pass --encoding utf-16"
             )
         self._newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
-        self._dialect = dialect = detect(self._as_utf8(head).decode("utf-8-sig"), reading, expected)
+        self._dialect = dialect = detect(_as_utf8(head).decode("utf-8-sig"), reading, expected)
         lines = head.splitlines(keepends=True)[: dialect.n_lines_above_data]
         self._start = sum(map(len, lines)) or 3 * head.startswith(codecs.BOM_UTF8)
         self.decimal, self.has_names = dialect.decimal, dialect.names is not None
@@ -60,20 +81,12 @@ class DelimitedFile(File):
                 stream = codecs.EncodedFile(stream, "utf-8", encoding)
             yield stream, file
 
-    def _as_utf8(self, data: bytes) -> bytes:
-        if data.isascii() or self._reading.encoding:
-            return data
-        text = from_bytes(data, cp_isolation=["utf_8", "cp1252"], threshold=1e9).best()
-        if text is None:
-            raise ValueError("it is not UTF-8 or Latin-1 text: pass --encoding")
-        return str(text).encode()
-
     def _blocks(self) -> Iterator[tuple[int, int, bytes]]:
         """Whole rows: their offset, their size on disk, and their bytes."""
         with self._open() as (stream, file):
             offset, position = self._start, 0
             rest = stream.read(self._start)[self._start :]
-            while block := rest + stream.read(CHUNK_BYTES):
+            while block := rest + stream.read(_next_size(file) if stream is file else CHUNK_BYTES):
                 end = len(block) if len(block) == len(rest) else self._last_row_end(block)
                 if end == 0 and len(block) > _MAX_ROW_BYTES:
                     raise ValueError("a row is over 32 MB long, or a quote is never closed")
@@ -114,7 +127,7 @@ class DelimitedFile(File):
 
     def _parse(self, block: bytes, request: Request) -> pl.DataFrame:
         """Numbers are parsed directly if that works. If not, everything is left as text."""
-        dialect, block = self._dialect, self._as_utf8(block)
+        dialect, block = self._dialect, _as_utf8(block)
         read = partial(
             pl.read_csv,
             has_header=False,

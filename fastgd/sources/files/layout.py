@@ -43,13 +43,15 @@ class Layout:
     def split(self, file: File, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, Tally]:
         """A chunk's complete rows, as blocks to fit and to hold out, and its counts."""
         frame = chunk.load()
-        block = read_block(frame, self.columns, self.reading, file.decimal)
+        block, is_complete = read_block(frame, self.columns, self.reading, file.decimal)
         tally, used, held = Tally(len(block)), np.ones(len(block), bool), block[:0]
         if len(self.special) > 1 and (negative := block[:, -1] < 0).any():
             raise values.bad_value(
                 frame[self.special[1].name], int(negative.argmax()), "is a negative weight"
             )
-        for j in np.flatnonzero(np.isnan(np.einsum("ij->j", block))):
+        for j in (
+            () if is_complete else np.flatnonzero(np.isnan(np.einsum("ij->j", block))).tolist()
+        ):
             missing = np.isnan(block[:, j])
             tally.missing[self.columns[j].name] = int(missing.sum())
             used &= ~missing

@@ -43,6 +43,11 @@ def find_files(patterns: Any) -> list[Path]:
     return list(dict.fromkeys(path.resolve() for path in found))
 
 
+def _matches(pattern: Path) -> list[Path]:
+    names = glob.glob(str(pattern), recursive=True)  # noqa: PTH207  (the pattern may be absolute)
+    return sorted(map(Path, names))
+
+
 def _tables_in(folder: Path) -> list[Path]:
     """Names that start with . or _ are other tools' bookkeeping."""
     return sorted(
@@ -90,6 +95,8 @@ def find_column(file: File, wanted: str | int) -> str:
     names, text = file.names, str(wanted).strip()
     if isinstance(wanted, str) and (wanted in names or text in names):
         return wanted if wanted in names else text
+    if len(alike := [name for name in names if name.lower() == text.lower()]) == 1:
+        return alike[0]
     if text.removeprefix("-").isdecimal() and -len(names) <= int(text) < len(names):
         return names[int(text)]
     raise ValueError(no_such_column(file, text))

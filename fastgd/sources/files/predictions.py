@@ -73,13 +73,13 @@ class Predictor:
                     raise error.shifted(n_rows) from None
 
     def _name_by_position(self, file: File, width: int) -> None:
-        """A file with no names may hold the same columns as the fitted one, or all but the target."""
+        """A file with no names holds the same columns as the fitted one, or all but the target."""
         names = [str(j) for j in range(width)]
         if len(file.names) == width - 1 and self._encoding["target"] in names:
             names.remove(self._encoding["target"])
         if len(file.names) != len(names):
             raise ValueError(
-                f"{file.path} has {len(file.names)} columns, but the model knows {width}, by position"
+                f"{file.path} has {len(file.names)} columns, but the model expects {width}"
             )
         file.names = names
 
@@ -89,7 +89,7 @@ class Predictor:
     def _predict(
         self, frame: pl.DataFrame, reading: Reading, decimal: str | None
     ) -> tuple[np.ndarray, dict[str, int]]:
-        block = read_block(frame, self._columns, reading, decimal)
+        block, _ = read_block(frame, self._columns, reading, decimal)
         predictions, place = np.full(len(block), self._params[-1]), 0
         for column, values in zip(self._columns, block.T, strict=True):
             coef = self._params[place : place + len(column.feature_names)]

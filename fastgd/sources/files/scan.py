@@ -134,7 +134,7 @@ def choose_columns(
 def require_room(n_features: int) -> None:
     if n_features > MAX_SUMMARY_COLUMNS:
         raise ValueError(
-            f"there are {n_features} features, counting each level of text, and the limit for files "
+            f"there are {n_features} features, counting text levels, and the limit for files "
             f"is {MAX_SUMMARY_COLUMNS}: choose fewer with --features or --drop"
         )
 

@@ -17,8 +17,8 @@ from fastgd.sources.summary import Summary
 from fastgd.sources.table import Table
 from fastgd.sources.tally import Tally
 
-BUFFER_VALUES = 2**24
-_OPEN_PARTS = 4
+BUFFER_VALUES = 12 * 2**20
+_OPEN_PARTS = 2  # an open row group of Parquet holds some tens of MB
 
 
 class FileSource(Summary):

@@ -82,7 +82,7 @@ class _Passes:
         check: Callable[[Tally], None] | None = None,
     ) -> Tally:
         """Tally every chunk, carrying on from the checkpoint if it holds part of this pass."""
-        at = {"file": 0, "piece": 0, "first_row": 0, "bytes": 0.0, "tally": None}
+        at: dict[str, Any] = {"file": 0, "piece": 0, "first_row": 0, "bytes": 0.0, "tally": None}
         at |= self.checkpoint.get(section) or {}
         tally = _restored(at["tally"]) if at["tally"] else Tally()
 
@@ -117,9 +117,8 @@ class _Passes:
 
 
 def _restored(fields: dict[str, Any]) -> Tally:
-    tally = Tally(
-        **fields | {"levels": {name: set(seen) for name, seen in fields["levels"].items()}}
-    )
+    tally = Tally(**fields)
+    tally.levels = {name: set(seen) for name, seen in fields["levels"].items()}
     for name in ("fitted", "held_out"):
         if saved := fields[name]:
             setattr(
@@ -163,8 +162,8 @@ def _with_levels(
         ]
         if culprits:
             raise ValueError(
-                f"text with over {most} different values looks like an identifier, and cannot be one-hot "
-                f"encoded. Leave it out with {' '.join(f'--drop {name!r}' for name in culprits)}"
+                f"text with over {most} different values looks like an identifier. "
+                f"Leave it out with {' '.join(f'--drop {name!r}' for name in culprits)}"
             )
         for name in names:  # a mostly empty column of notes must not fill memory
             tally.levels[name] = set(sorted(tally.levels[name])[: MAX_LEVELS + 1])
@@ -183,7 +182,7 @@ def _require_rows(tally: Tally, layout: Layout) -> None:
         worst = sorted(tally.missing.items(), key=lambda item: -item[1])[:5]
         raise ValueError(
             f"over half of the {tally.n_rows:,} rows have missing values, most often in "
-            f"{', '.join(f'{name!r} ({count:,})' for name, count in worst)}: leave columns out with --drop"
+            f"{', '.join(f'{name!r} ({count:,})' for name, count in worst)}. Try --drop"
         )
     if tally.fitted is None:
         raise ValueError("there are no rows to fit, or every weight is zero")
@@ -196,7 +195,8 @@ def _require_rows(tally: Tally, layout: Layout) -> None:
 def _without_unused_levels(layout: Layout, tally: Tally) -> tuple[Layout, Tally]:
     """A level that only occurs in rows left out has taught the model nothing, so it is unseen."""
     assert tally.fitted is not None
-    features, keep = [], []
+    features = []
+    keep: list[bool] = []
     for column in layout.features:
         if column.kind == "text":
             used = tally.fitted.mean[len(keep) :][: len(column.levels)] > 1e-14

@@ -25,7 +25,7 @@ _TRUTHS = {
 def as_text(column: pl.Series, reading: Reading) -> pl.Series:
     if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
         raise ValueError(f"column {column.name!r} holds {column.dtype}: leave it out with --drop")
-    text = column.cast(pl.String).str.strip_chars()
+    text = column.cast(pl.String).str.strip_chars().str.replace_all("\xa0", " ", literal=True)
     return text.set(text.is_in(reading.markers), None)  # type: ignore[arg-type]
 
 
