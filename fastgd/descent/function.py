@@ -94,7 +94,7 @@ def function_descent(function: Function, start: Iterate, plan: Plan) -> Method:
         is_flat = slope <= max(enough, function.slope_noise(there))
         stop: StopReason | None = None
         if is_flat and (not is_auto or plan.tol != "auto" or (moved <= 1e-8 * scale).all()):
-            stop = "converged"  # "auto" also waits for x to settle, as a steep start flatters the ratio
+            stop = "converged"  # "auto" waits for x to settle too: a steep start flatters the ratio
         elif is_auto and not moved.any():
             # No step gains: the function's rounding hides the gain, or it is not smooth.
             hidden = slope * _norm(np.maximum(scale, 1)) <= 1e-5 * abs(there.value[0])

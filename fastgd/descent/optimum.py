@@ -40,7 +40,6 @@ def lowest_objective(problem: Problem, tol: Any) -> np.ndarray:
     for epochs in islice(batch_auto(problem, plan, start), plan.n_epochs):
         if epochs.stop == "converged":
             params = epochs.params[-1]
-            return np.asarray(
-                epochs.losses[-1] + problem.penalty(params) + problem.frame.rounding(params)
-            )
+            rounding = problem.frame.rounding(params) / problem.softness
+            return np.asarray(epochs.losses[-1] + problem.penalty(params) + rounding)
     return np.full(len(start), -np.inf)

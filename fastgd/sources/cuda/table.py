@@ -70,9 +70,10 @@ class CudaTable(Source):
 
     def _means(self, y: Any, params: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
         device, (parts, sums) = self._device, self._summing(self.n_rows)
+        centre = self._zeros if centre is None else device.upload(centre)
         device.launch(
-            gradient.sum_parts, len(parts), self._X, y, self._weights, self._no_order, 0, self.n_rows,
-            device.upload(params), self._zeros if centre is None else device.upload(centre), parts,
+            gradient.sum_parts, len(parts), self._X, y, self._weights, self._no_order,
+            0, self.n_rows, device.upload(params), centre, parts,
         )  # fmt: skip
         return device.download(self._add_parts(parts, sums)) / (self.n_rows * self._unit)
 
@@ -181,8 +182,8 @@ class CudaTable(Source):
         data, (parts, sums) = (self._X, self._y, self._weights), self._summing(size)
         if size * self.n_columns <= SMALL_BATCH_VALUES:
             device.launch(
-                gradient.small_steps, 1, *data, self._unit, order, size, device.upload(rates), penalty,
-                rule.fit_intercept, self._zeros, sums, state,
+                gradient.small_steps, 1, *data, self._unit, order, size, device.upload(rates),
+                penalty, rule.fit_intercept, self._zeros, sums, state,
             )  # fmt: skip
         else:
             for step, start in enumerate(range(0, len(rows), size)):

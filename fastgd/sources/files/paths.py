@@ -25,9 +25,7 @@ def find_files(patterns: Any) -> list[Path]:
     found: list[Path] = []
     for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
         path = Path(pattern).expanduser()
-        matches = (
-            [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
-        )
+        matches = [path] if path.exists() else _matches(path)
         files = [
             file for match in matches for file in (_tables_in(match) if match.is_dir() else [match])
         ]

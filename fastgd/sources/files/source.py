@@ -34,10 +34,8 @@ class FileSource(Summary):
     ) -> None:
         assert tally.fitted is not None
         super().__init__(tally.fitted, tally.n_fitted)
-        self.layout, self.held_out = (
-            layout,
-            tally.held_out and Summary(tally.held_out, tally.n_held_out),
-        )
+        self.layout = layout
+        self.held_out = Summary(tally.held_out, tally.n_held_out) if tally.held_out else None
         self._files, self._n_threads = files, n_threads
         self._mean_weight = tally.fitted.weight / tally.n_fitted
         self._whole: Table | None = None
