@@ -132,7 +132,13 @@ def as_targets(y: Any, n_rows: int) -> np.ndarray:
         raise ValueError(f"y must have shape (rows,) or (rows, targets), but has shape {y.shape}")
     if len(y) != n_rows:
         raise ValueError(f"X has {n_rows} rows but y has {len(y)}")
-    return np.ascontiguousarray(y.reshape(n_rows, -1).T)
+    by_target = y.reshape(n_rows, -1).T
+    if len(by_target) == 1 or by_target.flags.c_contiguous:
+        return np.ascontiguousarray(by_target)
+    copy = np.empty(by_target.shape, y.dtype)
+    for start in range(0, n_rows, 4096):  # in blocks that stay in cache, which is far quicker
+        copy[:, start : start + 4096] = by_target[:, start : start + 4096]
+    return copy
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:

@@ -93,16 +93,23 @@ def solve(
         threads.available() if n_threads is None else options.whole_number("n_threads", n_threads)
     )
     options.one_of("device", device, ("cpu", "cuda"))
+    if checkpoint is not None and (
+        not is_scan(X) or record_path or isinstance(validation, tuple | list)
+    ):
+        raise ValueError(
+            "checkpoint is for files from scan(), without record_path or a validation pair"
+        )
     saved = None
     if is_scan(X):
         from fastgd.sources.files.checkpoint import Checkpoint
 
-        start = init.coef.tolist() if isinstance(init, Fit) else init
-        saved = Checkpoint(
-            checkpoint, (X.identity, plan, start, fit_intercept, sample_weight, l2, l1, validation)
+        job = (
+            X.identity
+            | plan.identity
+            | {"init": (init.coef, init.intercept) if isinstance(init, Fit) else init}
         )
-    if checkpoint is not None and (saved is None or record_path):
-        raise ValueError("checkpoint is for files from scan(), and cannot keep a recorded path")
+        job |= {"fit_intercept": fit_intercept, "weight": sample_weight, "l2": l2, "l1": l1}
+        saved = Checkpoint(checkpoint, job | {"validation": validation})
 
     data = open_data(X, y, sample_weight, validation, plan, n_threads, device, saved, progress)
     problem = Problem(data.source, l2, l1, fit_intercept)

@@ -41,10 +41,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write(path: str | os.PathLike[str], kind: str, fields: dict[str, Any]) -> None:
+def to_json(value: Any) -> str:
     """Floats are written as their shortest exact decimal."""
-    document = {"format": f"fastgd {kind}", "version": FORMAT_VERSION, **fields}
-    text = json.dumps(document, default=lambda array: array.tolist())
+    return json.dumps(value, default=lambda array: array.tolist())
+
+
+def write(path: str | os.PathLike[str], kind: str, fields: dict[str, Any]) -> None:
+    text = to_json({"format": f"fastgd {kind}", "version": FORMAT_VERSION, **fields})
     with replacing(path) as temporary:
         temporary.write_text(text + "\n", encoding="utf-8")
 

@@ -45,7 +45,9 @@ def test_a_model_from_python_predicts_to_standard_output(run):
 
 
 def test_json_and_flags(run):
-    status, out, _ = run("fit data.csv --target -1 --features hours --na -200 0 --l2 1e-9 --json")
+    status, out, _ = run(
+        "fit data.csv --target -1 --features hours,kind --drop kind --na -200 0 --l2 1e-9 --json"
+    )
     summary = json.loads(out)
     assert (status, summary["rows"], list(summary["coefficients"])) == (0, 39, ["hours"])
     assert summary["r2"] == pytest.approx(1, abs=1e-3)

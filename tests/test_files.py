@@ -223,6 +223,7 @@ ROWS = "".join(f"{i},{i % 7}\n" for i in range(1000))
     ("text", "message"),
     [
         ("x,y\n" + ROWS + "oops,1\n", r"t.csv, row 1000 .*'x': 'oops' is not a number"),
+        ("x,y\n" + "-,1\n" * 20 + "1,1\n2,1\n3,1\n4,1\n", "'-' is not a number"),
         ("x,y\n1,2\ninf,3\n", r"row 1 .*infinite"),
         ("x,y\n" + ROWS + "1,2,3\n", "row 1000 .* more than 2 values"),
         ("x,y\n" + ROWS + '"1,2\n3,4\n', "quote"),

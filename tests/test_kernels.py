@@ -60,6 +60,15 @@ def test_weighted_moments(layout, shape, n_targets):
     )
 
 
+@pytest.mark.parametrize(("d", "dtype"), [(1, "f4"), (4, "f8")])
+def test_moments_of_many_narrow_rows(d, dtype):
+    X, y = standard(2**20 + 5, d)
+    X = (X + 100).astype(dtype)
+    moments = as_table(X, y).moments()
+    assert moments.weight == len(y)
+    np.testing.assert_allclose(moments.covariance, np.cov(X.T, y, ddof=0), atol=1e-10)
+
+
 def test_moments_merge():
     X, y = standard(100)
     merged = as_table(X[:30], y[:30]).moments() + as_table(X[30:], y[30:]).moments()

@@ -23,8 +23,21 @@ def test_a_saved_fit_is_exact(tmp_path, several):
 
 def test_format_version_1_opens():
     fit = fastgd.load(Path(__file__).parent / "stored" / "model-1.json")
-    assert fit.predict(pd.DataFrame({"hours": [2.0]})) == pytest.approx([1300])
+    assert fit.predict(pd.DataFrame({"hours": [2.0], "kind": ["a"]})) == pytest.approx([1300])
     assert fit.converged
+
+
+def test_a_version_1_checkpoint_resumes(tmp_path):
+    """It was saved after 2 of 5 epochs on other targets, so a restart would show."""
+    saved = json.loads((Path(__file__).parent / "stored" / "checkpoint-1.json").read_text())
+    (tmp_path / "t.csv").write_text("x,y\n0,0\n1,0\n2,0\n3,0\n")
+    files = fastgd.scan(tmp_path / "t.csv", "y")
+    saved["job"]["paths"] = files.identity["paths"]
+    (tmp_path / "state.json").write_text(json.dumps(saved))
+    options = {"method": "stochastic", "learning_rate": 0.01, "n_epochs": 5, "tol": None}
+    fit = fastgd.solve(files, checkpoint=tmp_path / "state.json", **options)
+    assert fit.n_epochs == 5
+    assert fit.loss_history[:2].tolist() == saved["sections"]["descent"]["loss_history"]
 
 
 def test_a_failed_save_keeps_the_earlier_file(tmp_path, monkeypatch):

@@ -59,7 +59,7 @@ def _descend_in_frame(problem: Problem, plan: Plan, params: np.ndarray) -> Metho
         polished = 1e-30 * variance
     direction = newton = frame.newton_step(gradient)
     done, reach = np.zeros(len(point), bool), np.ones(len(point))
-    gains, gained, last_excess = RecentGains(3), np.inf, np.inf
+    gains, gained, last_excess = RecentGains(3, extrapolate=True), np.inf, np.inf
     has_moved = frame.moments is not None
     while True:
         excess = dots(gradient, newton) / -2
@@ -84,11 +84,12 @@ def _descend_in_frame(problem: Problem, plan: Plan, params: np.ndarray) -> Metho
         slope, curvature = dots(gradient, step), dots(change, step)
         curvature = np.where(curvature > 0, curvature, np.inf)
         length = -slope / curvature
-        point += length[:, None] * step
         gradient += length[:, None] * change
-        objective = measured[0] + (length - 1) * dots(measured[1] + gradient, step) / 2
+        objective = measured[0] + (length - 1) * dots(measured[1], step) / 2
         newton = frame.newton_step(gradient)
         direction = newton - (dots(newton, change) / curvature)[:, None] * step
+        step *= length[:, None]
+        point += step
         reach *= np.maximum(length, 0.7)  # falling short would magnify the gradient's rounding
         gained, last_excess, has_moved = gains.add(-slope * length / 2), excess, True
 

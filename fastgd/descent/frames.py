@@ -94,13 +94,15 @@ class Frame:
 
     def newton_step(self, gradient: np.ndarray) -> np.ndarray:
         """The step to the minimum, if the frame were perfect."""
-        step = gradient * -0.5
         if self.basis is None:
-            step[:, :-1] *= self.scale
-            step[:, :-1] *= self.scale
-        else:
-            step[:, :-1] = product(product(step[:, :-1], self.basis.matrix), self.basis.matrix.T)
+            return gradient * self._diagonal_step
+        step = gradient * -0.5
+        step[:, :-1] = product(product(step[:, :-1], self.basis.matrix), self.basis.matrix.T)
         return step
+
+    @cached_property
+    def _diagonal_step(self) -> np.ndarray:
+        return np.append(self.scale**2, 1) * -0.5
 
     def rounding(self, point: np.ndarray) -> Any:
         """The MSE that rounding each prediction could cause by itself."""

@@ -26,6 +26,18 @@ class Plan:
     watched: bool = False
     """Whether something looks at the state after every epoch, so that they must come singly."""
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a resumed run must share with this one. A schedule is known by some of its rates."""
+        rate = self.learning_rate
+        return {
+            "learning_rate": [rate(t) for t in (0, 1, 100, 10_000)] if callable(rate) else rate,
+            "n_epochs": self.n_epochs,
+            "tol": self.tol,
+            "batch_size": self.batch_size,
+            **self.sampler._asdict(),
+        }
+
 
 class Path:
     """The parameters after every `stride`-th update. The stride doubles when the path is full."""

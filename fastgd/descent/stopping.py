@@ -1,6 +1,5 @@
 """The one stopping rule: how much excess objective may remain."""
 
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -27,13 +26,17 @@ class RecentGains:
     It is what the last quarter of the run gained, so a slow method must stay flat for longer.
     """
 
-    def __init__(self, shortest: int) -> None:
-        self._gains: deque[Any] = deque()
-        self._shortest, self._count = shortest, 0
+    def __init__(self, shortest: int, extrapolate: bool = False) -> None:
+        self._gains: list[Any] = []
+        self._shortest, self._extrapolate = shortest, extrapolate
 
     def add(self, gain: Any) -> Any:
         self._gains.append(gain)
-        self._count += 1
-        if len(self._gains) > max(self._shortest, self._count // 4):
-            self._gains.popleft()
-        return np.sum(self._gains, axis=0) + (np.inf if self._count < self._shortest else 0)
+        span = max(self._shortest, len(self._gains) // 4)
+        if len(self._gains) < span:
+            return np.inf
+        recent = np.sum(self._gains[-span:], axis=0)
+        if not self._extrapolate or len(self._gains) < 2 * span:
+            return recent
+        # If gains are shrinking fast, the next span's will be smaller again. Allow ten times that.
+        return recent * np.fmin(1, 10 * recent / np.sum(self._gains[-2 * span : -span], axis=0))

@@ -11,7 +11,17 @@ from numba import prange
 
 from fastgd.kernels.compiling import Kernel, inlined
 from fastgd.kernels.quads import gathered, plus_products
-from fastgd.kernels.simd import item, lanes, load, load_first, prefetch, store, zeros_for
+from fastgd.kernels.simd import (
+    item,
+    lanes,
+    load,
+    load_columns,
+    load_first,
+    prefetch,
+    store,
+    total,
+    zeros_for,
+)
 
 PANEL = 8
 
@@ -127,3 +137,51 @@ def gram_parts(
                 upcoming, gap = (start + m) * d, 512 // X.itemsize
                 n_runs = m * d // gap + 1
             _multiply(tiles[p], m, grams[p], X, upcoming, gap, n_runs if sample is None else 0)
+
+
+@inlined
+def _narrow_products(
+    X: np.ndarray,
+    y: np.ndarray,
+    width: tuple[int, ...],
+    start: int,
+    stop: int,
+    shift: np.ndarray,
+    sums: np.ndarray,
+    gram: np.ndarray,
+) -> None:
+    d, zero = len(width), zeros_for(sums)
+    step, ahead = lanes(zero), 4096 // X.itemsize
+    for i in range(start, stop, step):
+        columns = (*load_columns(X, i * d, zero, width), load(y, i, zero))
+        prefetch(y, i + ahead)
+        for a in range(d + 1):
+            prefetch(X, i * d + a * step + ahead)
+            value = columns[a] - item(shift, a)
+            for b in range(a + 1):
+                place = (a * PANEL + b) * step
+                store(sums, place, load(sums, place, zero) + value * (columns[b] - item(shift, b)))
+            place = ((d + 1) * PANEL + a) * step
+            store(sums, place, load(sums, place, zero) + value)
+    for a in range(d + 2):
+        for b in range(d + 1):
+            gram[a, b] += total(load(sums, (a * PANEL + b) * step, zero))
+            store(sums, (a * PANEL + b) * step, zero)
+    gram[d + 1, d + 1] += stop - start
+
+
+@Kernel
+def narrow_gram_parts(
+    X: np.ndarray,
+    y: np.ndarray,
+    width: tuple[int, ...],
+    bounds: np.ndarray,
+    shift: np.ndarray,
+    tiles: np.ndarray,
+    grams: np.ndarray,
+) -> None:
+    """As `gram_parts`, for unweighted rows that fit one panel. They go one to a lane."""
+    for p in prange(len(bounds) - 1):
+        for start in range(bounds[p], bounds[p + 1], 2**14):
+            stop = min(start + 2**14, bounds[p + 1])
+            _narrow_products(X, y, width, start, stop, shift, tiles[p], grams[p])

@@ -170,22 +170,26 @@ class Dense(Table):
         )
         height = min(n, 128 if n_panels > 8 else 64)
 
+        narrow = (
+            n >= 16 * _NARROW_MIN_ROWS
+            and d <= 4
+            and k == 1
+            and weights is None
+            and not self._fortran
+        )
+
         def about(shift: np.ndarray) -> Moments:
             tiles = aligned_zeros((n_parts, n_panels, height + 1, gram.PANEL))
             grams = aligned_zeros((n_parts, width, width))
-            for bounds in calls:
-                gram.gram_parts.across(
-                    n_threads,
-                    self.X,
-                    self.Y,
-                    weights,
-                    self._fortran,
-                    sample,
-                    bounds,
-                    shift,
-                    tiles,
-                    grams,
+            for bounds in calls if narrow else ():
+                gram.narrow_gram_parts.across(
+                    n_threads, self.X, self.Y[0], (0,) * d, bounds // 16 * 16, shift, tiles, grams
                 )
+            for bounds in [np.array([n - n % 16, n])] if narrow else calls:
+                gram.gram_parts.across(
+                    1 if narrow else n_threads, self.X, self.Y, weights, self._fortran, sample,
+                    bounds, shift, tiles, grams,
+                )  # fmt: skip
             return Moments.from_gram(grams[0] if n_parts == 1 else grams.sum(axis=0), shift, d)
 
         return recentred(about, shift)

@@ -46,7 +46,9 @@ class Sparse(Table):
             sparse.sum_parts.across(
                 n_threads, self.csr, Y, self.weights, bounds, params, loss, parts
             )
-        sums: np.ndarray = parts.sum(axis=0)
+        sums: np.ndarray = parts[0]
+        for part in parts[1:]:  # in place: on a million columns, fresh memory is a cost
+            sums += part
         if centre is not None:
             sums[:, :d] -= sums[:, d, None] * centre
         return sums

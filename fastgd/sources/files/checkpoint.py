@@ -1,6 +1,9 @@
-"""Saving a long run as it goes, so that it can be resumed."""
+"""Saving a long run as it goes, so that it can be resumed.
 
-import hashlib
+A position counts chunks, so the sizes of chunks are part of the saved format.
+"""
+
+import json
 import os
 import time
 from collections.abc import Callable
@@ -16,9 +19,9 @@ _MOST_TIME_SAVING = 0.05
 class Checkpoint:
     """Named sections of JSON, tied to one job. With no path, it remembers nothing."""
 
-    def __init__(self, path: str | os.PathLike[str] | None, job: object) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None, job: dict[str, Any]) -> None:
         self._path = None if path is None else Path(path).expanduser()
-        self._job = hashlib.sha256(repr(job).encode()).hexdigest()
+        self._job = self._path and json.loads(storage.to_json(job))
         self._sections: dict[str, Any] = {}
         self._next_save = 0.0
         if self._path is not None and self._path.exists():

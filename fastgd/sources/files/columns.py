@@ -61,7 +61,12 @@ def interpretations(column: pl.Series, reading: Reading, decimal: str | None) ->
         return 2 * parsed.null_count() <= len(parsed)
 
     formats = [reading.date_format] if reading.date_format else values.DAY_FORMATS
-    is_number = is_mostly(values.parse_numbers(sample, decimal or "."))
+    # By distinct values too, as one unknown marker such as "-" may fill most of a column.
+    parsed = values.parse_numbers(sample, decimal or ".")
+    is_number = (
+        is_mostly(parsed)
+        or parsed.drop_nulls().n_unique() > 3 * sample.filter(parsed.is_null()).n_unique()
+    )
     if reading.date_format or not is_number:
         first, distinct = sample.gather_every(1 + len(sample) // 50), text.unique()
         failures = {

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 from zlib import error as ZlibError
 
+from polars.exceptions import PolarsError
+
 from fastgd.sources.files.delimited import DelimitedFile
 from fastgd.sources.files.formats import File, NpyFile, ParquetFile
 from fastgd.sources.files.options import Reading
@@ -62,7 +64,7 @@ def blaming(path: Path) -> Iterator[None]:
     """Name the file in whatever goes wrong with it."""
     try:
         yield
-    except (ValueError, EOFError, OSError, LookupError, ZlibError) as error:
+    except (ValueError, EOFError, OSError, LookupError, ZlibError, PolarsError) as error:
         raise ValueError(f"{path}: {str(error).strip()}") from None
 
 
@@ -98,6 +100,18 @@ def find_column(file: File, wanted: str | int) -> str:
     if text.removeprefix("-").isdecimal() and -len(names) <= int(text) < len(names):
         return names[int(text)]
     raise ValueError(no_such_column(file, text))
+
+
+def find_columns(file: File, wanted: Sequence[str | int]) -> list[str]:
+    """Several names may be joined by commas, unless a column has just that name."""
+    names = (
+        name
+        for each in wanted
+        for name in (
+            each.split(",") if isinstance(each, str) and each not in file.names else [each]
+        )
+    )
+    return [find_column(file, name) for name in names]
 
 
 def require_columns(file: File, names: Sequence[str]) -> None:

@@ -1,14 +1,23 @@
 """`scan`: naming files, and choosing their columns."""
 
+import hashlib
+import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from fastgd.sources.files.columns import Column, interpretations
 from fastgd.sources.files.formats import File, Request
 from fastgd.sources.files.options import Reading
-from fastgd.sources.files.paths import blaming, find_column, find_files, open_file, require_columns
+from fastgd.sources.files.paths import (
+    blaming,
+    find_column,
+    find_columns,
+    find_files,
+    open_file,
+    require_columns,
+)
 from fastgd.sources.summary import MAX_SUMMARY_COLUMNS
 
 Name = str | int
@@ -31,9 +40,13 @@ class Scan:
         return [open_file(path, self.reading, names) for path in self.paths]
 
     @property
-    def identity(self) -> Any:
+    def identity(self) -> dict[str, Any]:
         """Changes if the options or any file do."""
-        return self, [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, self.paths)]
+        files = "".join(
+            f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}\n" for path in self.paths
+        )
+        digest = hashlib.sha256(os.fsencode(files)).hexdigest()
+        return asdict(self) | {"paths": digest, "scheduler": self.scheduler is not None}
 
 
 def scan(
@@ -91,9 +104,7 @@ def choose_columns(
     special = [find_column(first, name) for name in (scan.target, weight) if name is not None]
     if len(set(special)) < len(special):
         raise ValueError(f"{special[0]!r} cannot be both the target and the weight")
-    dropped, text = (
-        {find_column(first, name) for name in names} for names in (scan.drop, scan.text)
-    )
+    dropped, text = (set(find_columns(first, names)) for names in (scan.drop, scan.text))
     left_out = {}
     if scan.features is None:
         left_out = {
@@ -105,7 +116,7 @@ def choose_columns(
                 first, [n for n in file.names if n not in file.unnamed and n not in dropped]
             )
     else:
-        names = list(dict.fromkeys(find_column(first, name) for name in scan.features))
+        names = list(dict.fromkeys(find_columns(first, scan.features)))
         if clash := set(names) & set(special):
             raise ValueError(
                 f"{clash.pop()!r} cannot be a feature, as it is the target or the weight"
