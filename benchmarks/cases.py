@@ -30,6 +30,10 @@ class Case:
     def name(self):
         return f"{self.group} {self.label}"
 
+    @property
+    def is_large(self):
+        return self.n * self.make.keywords["d"] >= 2_000_000
+
     def data(self, folder, shrink=1):
         """Files are written to `folder`."""
         n = max(min(self.n, 2000), self.n // shrink)

@@ -23,6 +23,7 @@ _PACKAGES = (
     "pandas",
     "dask-ml",
 )
+_YARDSTICKS = {"gradient": "reference", "minibatch": "reference", "stochastic": "SGDRegressor"}
 
 
 def best_peer(values):
@@ -70,12 +71,10 @@ def _table(group, rows):
         lines.append(f"| {' | '.join(cells)} |")
     if "read" in seconds:
         lines[2:4] = lines[2] + " Read bandwidth |", lines[3] + "--:|"
-    for peer in ("reference", "SGDRegressor"):
-        if group in ("gradient", "minibatch", "stochastic") and all(
-            peer in each for each in rows.values()
-        ):
-            mean = geometric_mean(each[peer] / each["fastgd"] for each in rows.values())
-            lines += ["", f"Geometric mean: {mean:.1f}x the {peer}."]
+    if peer := _YARDSTICKS.get(group):
+        large = [times for label, times in rows.items() if CASES[f"{group} {label}"].is_large]
+        mean = geometric_mean(times[peer] / times["fastgd"] for times in large)
+        lines += ["", f"Geometric mean over the tables larger than the cache: {mean:.1f}x {peer}."]
     return "\n".join(lines)
 
 

@@ -32,7 +32,7 @@ def solve(
     X: Any,
     y: Any,
     *,
-    learning_rate: Any,
+    learning_rate: Any = "auto",
     method: str = "batch",
     n_epochs: int = 1000,
     tol: Any = "auto",

@@ -93,23 +93,14 @@ def solve(
         threads.available() if n_threads is None else options.whole_number("n_threads", n_threads)
     )
     options.one_of("device", device, ("cpu", "cuda"))
-    if checkpoint is not None and (
-        not is_scan(X) or record_path or isinstance(validation, tuple | list)
-    ):
-        raise ValueError(
-            "checkpoint is for files from scan(), without record_path or a validation pair"
-        )
+    if checkpoint is not None and (not is_scan(X) or record_path):
+        raise ValueError("checkpoint is for files from scan(), and cannot keep a recorded path")
     saved = None
     if is_scan(X):
-        from fastgd.sources.files.checkpoint import Checkpoint
-
-        job = (
-            X.identity
-            | plan.identity
-            | {"init": (init.coef, init.intercept) if isinstance(init, Fit) else init}
+        objective = {"fit_intercept": fit_intercept, "weight": sample_weight, "l2": l2, "l1": l1}
+        saved = _open_checkpoint(
+            checkpoint, X.identity | plan.identity | objective, init, validation
         )
-        job |= {"fit_intercept": fit_intercept, "weight": sample_weight, "l2": l2, "l1": l1}
-        saved = Checkpoint(checkpoint, job | {"validation": validation})
 
     data = open_data(X, y, sample_weight, validation, plan, n_threads, device, saved, progress)
     problem = Problem(data.source, l2, l1, fit_intercept)
@@ -150,6 +141,15 @@ def solve(
         saved.remove()
     warn_unless_converged(state, plan)
     return fit_so_far()
+
+
+def _open_checkpoint(path: Any, job: dict[str, Any], init: Any, validation: Any) -> Any:
+    from fastgd.sources.files.checkpoint import Checkpoint
+
+    if path is not None and isinstance(validation, tuple | list):
+        raise ValueError("with a checkpoint, validation must be a fraction")
+    start = (init.coef, init.intercept) if isinstance(init, Fit) else init
+    return Checkpoint(path, job | {"init": start, "validation": validation})
 
 
 def warn_unless_converged(state: State, plan: Plan) -> None:

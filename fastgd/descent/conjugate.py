@@ -1,8 +1,6 @@
 """Batch "auto" for a quadratic objective: conjugate gradients in a frame."""
 
-from collections.abc import Callable
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +9,6 @@ from fastgd.descent.problem import Problem
 from fastgd.descent.state import Epochs, Method, Plan
 from fastgd.descent.stopping import RecentGains, allowed_excess
 from fastgd.kernels.blas import dots
-
-Gradient = Callable[[np.ndarray, Any], tuple[np.ndarray, np.ndarray]]
 
 _CHEAP_PASS = 2**13  # values; on fewer, the last digits are always worth a pass
 
@@ -28,35 +24,48 @@ def conjugate_descent(problem: Problem, plan: Plan, params: np.ndarray) -> Metho
     yield from _descend_in_frame(problem, plan, params)
 
 
-def _descend_in_frame(problem: Problem, plan: Plan, params: np.ndarray) -> Method:
-    frame = problem.frame
-    variance, point = frame.target_spread.variance, frame.point(params)
-    gradient_of: Gradient = problem.source.gradient
-    is_small = problem.source.n_rows * problem.source.n_columns <= _CHEAP_PASS
-    polished = 1e-20 * variance
-    if frame.moments is not None:  # the first epoch goes straight to the moments' own minimum
-        if not frame.exact:
-            point[:, :-1] = 0  # the sample could not undo a start in directions it lacks
-        slope = problem.with_l2(point, frame.moments.gradient(point, frame.centre)[1])
-        point += frame.newton_step(slope)
-        if frame.exact and frame.basis and frame.basis.condition < (1e3 if is_small else 1e5):
-            gradient_of = frame.moments.gradient
+class _Objective:
+    """The objective and its gradient: from the moments where they give enough digits."""
 
-    def evaluate(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mse, gradient = gradient_of(point, frame.centre)
+    def __init__(self, problem: Problem, start: np.ndarray) -> None:
+        self._problem, frame = problem, problem.frame
+        is_small = problem.source.n_rows * problem.source.n_columns <= _CHEAP_PASS
+        trusted = frame.exact and frame.basis and frame.basis.condition < (1e3 if is_small else 1e5)
+        self._moments = frame.moments if trusted else None
+        self.at_start = self(start)
+        if self._moments and _drowns(frame, start, self.at_start[0] - problem.penalty(start)):
+            self._moments = None
+            self.at_start = self(start)
+        self.polished = frame.target_spread.variance * (
+            1e-30 if is_small and not self._moments else 1e-20
+        )
+        """The excess below which more digits are not worth another evaluation."""
+
+    def __call__(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        problem = self._problem
+        mse, gradient = (self._moments or problem.source).gradient(point, problem.frame.centre)
         if not np.isfinite(mse.sum()):
             problem.source.require_finite()
             raise ValueError("the loss overflowed: X, y or init holds values too large to square")
         return mse + problem.penalty(point), problem.with_l2(point, gradient)
 
-    objective, gradient = measured = evaluate(point)
-    if gradient_of != problem.source.gradient and _drowns(
-        frame, point, objective - problem.penalty(point)
-    ):
-        gradient_of = problem.source.gradient
-        objective, gradient = measured = evaluate(point)
-    if is_small and gradient_of == problem.source.gradient:
-        polished = 1e-30 * variance
+
+def _opening(problem: Problem, params: np.ndarray) -> np.ndarray:
+    """With moments, the first epoch goes straight to their own minimum."""
+    frame = problem.frame
+    point = frame.point(params)
+    if frame.moments is not None:
+        if not frame.exact:
+            point[:, :-1] = 0  # a sample could not undo a start in directions that it lacks
+        slope = problem.with_l2(point, frame.moments.gradient(point, frame.centre)[1])
+        point += frame.newton_step(slope)
+    return point
+
+
+def _descend_in_frame(problem: Problem, plan: Plan, params: np.ndarray) -> Method:
+    frame, point = problem.frame, _opening(problem, params)
+    evaluate = _Objective(problem, point)
+    objective, gradient = measured = evaluate.at_start
     direction = newton = frame.newton_step(gradient)
     done, reach = np.zeros(len(point), bool), np.ones(len(point))
     gains, gained, last_excess = RecentGains(3, extrapolate=True), np.inf, np.inf
@@ -66,12 +75,13 @@ def _descend_in_frame(problem: Problem, plan: Plan, params: np.ndarray) -> Metho
         if frame.basis is None:
             excess = np.where(excess > 0, excess + gained, 0)
         rounding = frame.rounding(point)
-        close = excess <= allowed_excess(plan, objective, variance) + rounding
+        close = excess <= allowed_excess(plan, objective, frame.target_spread.variance) + rounding
         if frame.exact:  # more digits cost a pass or two
-            close &= (excess <= polished) | (excess >= last_excess / 4)
+            close &= (excess <= evaluate.polished) | (excess >= last_excess / 4)
         done |= close
         if has_moved or done.all():
             mse = np.maximum(objective - problem.penalty(point), 0)
+            # The parabola's value stands for a measured one unless cancellation has eaten into it.
             exact = (measured[0] + 1e21 * rounding < 1e4 * mse).all()
             yield Epochs.single(frame.params(point), mse, done.all(), exact)
         if done.all():

@@ -1,35 +1,23 @@
-"""What the estimator remembers between calls, and how each call reaches the solver."""
+"""What the estimator remembers between calls, and how `partial_fit` adds to it."""
 
 import math
 import operator
-import warnings
 from typing import Any
 
 import numpy as np
-from sklearn import exceptions
-from sklearn.utils import check_random_state
 
-from fastgd import errors
 from fastgd.arrays import as_weights, checked_weights, read_only, require_finite
-from fastgd.descent.divergence import LossGuard, raise_divergence, stable_rate
-from fastgd.descent.driver import Watcher, descend
-from fastgd.descent.methods import choose_method
-from fastgd.descent.problem import Problem
 from fastgd.descent.state import Plan, State
-from fastgd.descent.stopping import BATCH_TOL
-from fastgd.descent.watchers import Validation
-from fastgd.estimator.scheduled import Stepper, scheduled_descent
+from fastgd.estimator.fitting import diverged, fit_auto, fit_scheduled, sampler_for
+from fastgd.estimator.scheduled import Stepper
 from fastgd.estimator.settings import Settings
-from fastgd.estimator.streams import ColumnBounds, MomentStream, Stream, new_stream
+from fastgd.estimator.streams import MomentStream, Stream, new_stream
 from fastgd.kernels import online
 from fastgd.kernels.extremes import all_finite
-from fastgd.sources.memory import held_out_rows, table_of
+from fastgd.sources.memory import table_of
 from fastgd.sources.sampling import Sampler
-from fastgd.sources.table import Table
 
 _RUNAWAY = 1e6  # a chunk's loss, as a multiple of that of predicting zero
-_OPENING_ROWS = 20  # "optimal" opens with huge steps by design, so these few only earn a warning
-_OTHER_LOSS_TOL = 1e-6
 _EAGER_COLUMNS = 64
 _FIRST_ROW = np.zeros(1, np.intp)
 
@@ -37,10 +25,6 @@ _settings_key = operator.attrgetter(
     *("loss", "penalty", "alpha", "l1_ratio", "fit_intercept", "epsilon", "learning_rate"),
     *("eta0", "power_t", "average", "method", "batch_size", "n_jobs"),
 )
-
-
-class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):
-    """Caught by a filter for either package's warning."""
 
 
 class Learner:
@@ -103,84 +87,13 @@ class Learner:
             n if sample_weight is None else float(checked_weights(sample_weight, n).sum())
         )
         state = State(start[None])
-
-        def report(state: State) -> None:
-            loss = state.loss_history[-1] * settings.rule.loss_scale
-            print(f"-- Epoch {state.n_epochs}\nAvg. loss: {loss:f}")
-
-        fit = self._fit_auto if settings.schedule == "auto" else self._fit_scheduled
-        fit(model, table, state, [report] if model.verbose else [])
+        if settings.schedule == "auto":
+            self._engine = fit_auto(model, settings, table, state, self._weight)
+        else:
+            self._engine = fit_scheduled(model, settings, table, state)
+            mean, variance = table.target_spread()
+            self._energy = float(variance[0] + mean[0] ** 2) * n
         return state
-
-    def _plan(self, model: Any, tol: Any, needs_seed: bool) -> Plan:
-        seed = int(check_random_state(model.random_state).randint(2**31)) if needs_seed else 0
-        size = None if self.settings.method == "batch" else self.settings.rule.batch_size
-        return Plan(
-            "auto",
-            model.max_iter,
-            tol,
-            size,
-            Sampler("shuffle" if model.shuffle else "cyclic", seed),
-        )
-
-    def _fit_auto(self, model: Any, table: Table, state: State, watchers: list[Watcher]) -> None:
-        settings, validation = self.settings, None
-        tight = BATCH_TOL if settings.loss is None else _OTHER_LOSS_TOL
-        tol = (
-            None
-            if model.tol is None
-            else min(model.tol, tight)
-            if settings.method == "batch"
-            else "auto"
-        )
-        plan = self._plan(model, tol, model.early_stopping or settings.method != "batch")
-        if model.early_stopping:
-            table, held_out = held_out_rows(table, model.validation_fraction, plan.sampler.seed)
-            validation = Validation(held_out, None if tol is None else model.n_iter_no_change)
-            watchers.append(validation)
-        bounds = ColumnBounds(table.n_columns)
-        if settings.stretch:
-            bounds.add(table.X, table.weights)
-        problem = Problem(
-            table, *bounds.penalties(settings), settings.rule.fit_intercept, settings.loss
-        )
-        state.params[:, -1] *= problem.fit_intercept
-        descend(choose_method(problem, plan, state)[0], plan, state, None, watchers)
-        if validation is not None:
-            validation.restore_best(state)
-        self._engine = engine = new_stream(
-            state.params[0].copy(), problem.frame.moments is not None
-        )
-        engine.resume(problem, bounds, self._weight)
-
-    def _fit_scheduled(
-        self, model: Any, table: Table, state: State, watchers: list[Watcher]
-    ) -> None:
-        settings, rows, held_out = self.settings, None, None
-        if model.early_stopping:
-            rows, held_out = _split(table, model.validation_fraction, model.random_state)
-        plan = self._plan(model, model.tol, model.shuffle)
-        self._engine = stepper = Stepper(state.params[0, :-1], state.params[0, -1])
-        problem = Problem(table, *settings.penalties(), settings.rule.fit_intercept, settings.loss)
-        guard = LossGuard(problem, state.params, lambda state: self._diverged(table, plan, state))
-        stepper.begin(settings, 1.0)
-        method = scheduled_descent(
-            table, rows, held_out, stepper, settings, plan, model.n_iter_no_change
-        )
-        descend(method, plan, state, guard, watchers)
-        stepper.end()
-        mean, variance = table.target_spread()
-        self._energy = float(variance[0] + mean[0] ** 2) * table.n_rows
-
-    def _diverged(self, table: Table, plan: Plan, state: State) -> None:
-        assert isinstance(self._engine, Stepper)
-        is_optimal = self.settings.schedule == "optimal"
-        if is_optimal and self._engine.running[online.N_SEEN] < _OPENING_ROWS:
-            message = 'learning_rate="optimal" overshot, so this model is useless: use "auto".'
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-            return
-        rate = stable_rate(Problem(table, self.settings.rule.l2 / 2), plan)
-        raise_divergence(state, None if is_optimal else rate, "eta0")
 
     def add(self, model: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, t: float) -> int:
         """Learn from a chunk, and return how many rows that was. A bad chunk changes nothing."""
@@ -199,7 +112,7 @@ class Learner:
             return 0
         sampler = None
         if n > 1 and not isinstance(self._engine, MomentStream):
-            sampler = self._plan(model, None, model.shuffle).sampler
+            sampler = sampler_for(model, model.shuffle)
         if isinstance(self._engine, Stream):
             self._engine.add(X, y, weights, self.settings, sampler)
         else:
@@ -238,19 +151,4 @@ class Learner:
         loss = stepper.running[online.LOSS_SUM] / n
         if not loss <= _RUNAWAY * (baseline + self._start_size):
             table = table_of(X, y[None], weights, settings.n_threads)
-            self._diverged(table, Plan(batch_size=1), State(np.empty(0), [loss]))
-
-
-def _split(table: Table, fraction: float, random_state: Any) -> tuple[np.ndarray, Table]:
-    """The rows to fit and the table to judge by, split just as scikit-learn does."""
-    from sklearn.model_selection import ShuffleSplit
-
-    fitted, held = next(
-        ShuffleSplit(test_size=fraction, random_state=random_state).split(table.Y[0])
-    )
-    if table.weights is not None and not table.weights[held].any():
-        raise ValueError(
-            "The sample weights for validation set are all zero: try another random_state."
-        )
-    weights = None if table.weights is None else as_weights(table.weights[held], len(held))
-    return np.sort(fitted), table_of(table.X[held], table.Y[:, held], weights, table.n_threads)
+            diverged(stepper, settings, table, State(np.empty(0), [loss]))

@@ -9,8 +9,9 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from fastgd.arrays import as_floats, checked_weights, is_sparse, require_finite
+from fastgd.estimator.fitting import ConvergenceWarning
 from fastgd.estimator.inputs import checked_rows, checked_target
-from fastgd.estimator.learner import ConvergenceWarning, Learner
+from fastgd.estimator.learner import Learner
 from fastgd.estimator.settings import thread_count
 from fastgd.sources import memory
 
