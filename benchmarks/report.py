@@ -92,6 +92,7 @@ def _chart(groups):
     )
     ax.set_xticks(ticks := [0.2, 0.5, 1, 2, 5, 10, 20, 50], [f"{tick}x" for tick in ticks])
     ax.invert_yaxis()
+    ax.set_axisbelow(True)
     ax.grid(axis="y", color="0.92")
     ax.legend(loc="lower right")
     figure.savefig(_DOCS / "images" / "peers.png", dpi=110)

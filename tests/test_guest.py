@@ -3,11 +3,14 @@
 import os
 import shutil
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import fastgd
+from fastgd.sources.dense import Dense
 
 DATA = """
 import numpy as np, fastgd
@@ -44,6 +47,13 @@ with ThreadPoolExecutor(4) as threads:
     if output == "absent":
         pytest.skip(f"{layer} is not installed")
     assert output == "True"
+
+
+def test_a_fit_does_not_wait_for_another_threads(monkeypatch):
+    moments, both_inside = Dense.moments, threading.Barrier(2, timeout=30)
+    monkeypatch.setattr(Dense, "moments", lambda self: (both_inside.wait(), moments(self))[1])
+    with ThreadPoolExecutor(2) as threads:
+        assert all(threads.map(lambda _: fastgd.solve([0, 1, 2], [1, 3, 4]).converged, range(2)))
 
 
 def test_the_same_bits_on_any_number_of_threads(python):

@@ -60,10 +60,10 @@ def test_weighted_moments(layout, shape, n_targets):
     )
 
 
-@pytest.mark.parametrize(("d", "dtype"), [(1, "f4"), (4, "f8")])
-def test_moments_of_many_narrow_rows(d, dtype):
+@pytest.mark.parametrize(("d", "dtype", "order"), [(1, "f4", "C"), (6, "f8", "C"), (3, "f4", "F")])
+def test_moments_of_many_narrow_rows(d, dtype, order):
     X, y = standard(2**20 + 5, d)
-    X = (X + 100).astype(dtype)
+    X = (X + 100).astype(dtype, order)
     moments = as_table(X, y).moments()
     assert moments.weight == len(y)
     np.testing.assert_allclose(moments.covariance, np.cov(X.T, y, ddof=0), atol=1e-10)

@@ -6,7 +6,7 @@ import fastgd
 PACKAGE = Path(fastgd.__file__).parent
 # From the bottom up. Everything else is a front end.
 LAYERS = [
-    {"errors", "arrays", "schedules", "storage", "progress"},
+    {"errors", "arrays", "schedules", "storage", "progress", "lazy"},
     {"kernels"},
     {"sources"},
     {"descent"},

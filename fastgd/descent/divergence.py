@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
@@ -11,6 +10,7 @@ from fastgd.descent.problem import Problem
 from fastgd.descent.state import Plan, State
 from fastgd.errors import DivergenceError
 from fastgd.kernels.blas import dots
+from fastgd.lazy import cached_property
 
 RUNAWAY = 1e4  # times the starting loss, while still growing
 RUINED = 10  # times the starting loss, at the end

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastgd.descent import whitening
 from fastgd.kernels.blas import dots, product
+from fastgd.lazy import cached_property
 from fastgd.sources.base import MAX_MOMENT_COLUMNS, Source
 from fastgd.sources.dense import Dense
 from fastgd.sources.moments import Moments, Spread

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from fastgd.descent.quasi_newton import Iterate, quasi_newton
 from fastgd.descent.state import Epochs, Method, Plan, State, StopReason
 from fastgd.descent.stopping import BATCH_TOL
 from fastgd.errors import DivergenceError
+from fastgd.lazy import cached_property
 from fastgd.schedules import rates_for
 
 _EPSILON = float(np.finfo(np.float64).eps)

@@ -1,7 +1,6 @@
 """The objective: a source's mean loss, plus penalties."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from fastgd.descent.frames import Frame, cheap_frame, exact_frame
 from fastgd.kernels.blas import dots
 from fastgd.kernels.losses import Loss
+from fastgd.lazy import cached_property
 from fastgd.sources.base import Source
 
 

@@ -1,7 +1,6 @@
 """The textbook update, at a rate that the user chose."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from fastgd.descent.problem import Problem
 from fastgd.descent.state import Epochs, Method, Path, Plan, State, StopReason
 from fastgd.descent.stopping import allowed_excess
 from fastgd.kernels.quadratic import moment_steps
+from fastgd.lazy import cached_property
 from fastgd.schedules import rates_for
 from fastgd.sources.base import Rule
 from fastgd.sources.sampling import Sampler

@@ -17,6 +17,7 @@ from fastgd.kernels.simd import (
     load,
     load_columns,
     load_first,
+    load_runs,
     prefetch,
     store,
     total,
@@ -144,6 +145,7 @@ def _narrow_products(
     X: np.ndarray,
     y: np.ndarray,
     width: tuple[int, ...],
+    fortran: Any,
     start: int,
     stop: int,
     shift: np.ndarray,
@@ -153,10 +155,14 @@ def _narrow_products(
     d, zero = len(width), zeros_for(sums)
     step, ahead = lanes(zero), 4096 // X.itemsize
     for i in range(start, stop, step):
-        columns = (*load_columns(X, i * d, zero, width), load(y, i, zero))
         prefetch(y, i + ahead)
+        if fortran is None:
+            features = load_columns(X, i * d, zero, width)
+        else:
+            features = load_runs(X, i, zero, width, len(X))
+        columns = (*features, load(y, i, zero))
         for a in range(d + 1):
-            prefetch(X, i * d + a * step + ahead)
+            prefetch(X, ahead + (i * d + a * step if fortran is None else a * len(X) + i))
             value = columns[a] - item(shift, a)
             for b in range(a + 1):
                 place = (a * PANEL + b) * step
@@ -175,6 +181,7 @@ def narrow_gram_parts(
     X: np.ndarray,
     y: np.ndarray,
     width: tuple[int, ...],
+    fortran: Any,
     bounds: np.ndarray,
     shift: np.ndarray,
     tiles: np.ndarray,
@@ -184,4 +191,4 @@ def narrow_gram_parts(
     for p in prange(len(bounds) - 1):
         for start in range(bounds[p], bounds[p + 1], 2**14):
             stop = min(start + 2**14, bounds[p + 1])
-            _narrow_products(X, y, width, start, stop, shift, tiles[p], grams[p])
+            _narrow_products(X, y, width, fortran, start, stop, shift, tiles[p], grams[p])

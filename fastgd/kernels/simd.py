@@ -235,6 +235,22 @@ def load_columns(_: Any, array: Any, index: Any, like: Any, width: Any) -> Any:
 
 
 @intrinsic
+def load_runs(_: Any, array: Any, index: Any, like: Any, width: Any, gap: Any) -> Any:
+    """As `load_columns` for Fortran order: `len(width)` vectors, `gap` elements apart."""
+    runs = types.UniTuple(like, len(width))
+
+    def body(e: _Emitter) -> Any:
+        (pointer, kind), vectors = e.address(like.count), []
+        for _ in range(len(width)):
+            vectors.append(e.convert(e.builder.load(pointer, align=1), array.dtype, like.dtype))
+            element = e.builder.bitcast(pointer, kind.element.as_pointer())
+            pointer = e.builder.bitcast(e.builder.gep(element, [e.values[4]]), pointer.type)
+        return e.context.make_tuple(e.builder, runs, vectors)
+
+    return _emitting(runs(array, index, like, width, gap), body)
+
+
+@intrinsic
 def keep_first(_: Any, vector: Any, count: Any) -> Any:
     """Zero the lanes from `count` on."""
 

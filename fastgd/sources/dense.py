@@ -1,6 +1,5 @@
 """Rows of a C- or Fortran-ordered array."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from fastgd.kernels import gradient, gram, predict, steps
 from fastgd.kernels.blas import product
 from fastgd.kernels.losses import Loss
 from fastgd.kernels.simd import aligned_zeros, padded
+from fastgd.lazy import cached_property
 from fastgd.sources.base import Rule, Transform
 from fastgd.sources.moments import Moments, Spread, recentred
 from fastgd.sources.table import Table
@@ -170,20 +170,22 @@ class Dense(Table):
         )
         height = min(n, 128 if n_panels > 8 else 64)
 
-        narrow = (
-            n >= 16 * _NARROW_MIN_ROWS
-            and d <= 4
-            and k == 1
-            and weights is None
-            and not self._fortran
-        )
+        narrow = n >= 16 * _NARROW_MIN_ROWS and d <= 6 and k == 1 and weights is None
 
         def about(shift: np.ndarray) -> Moments:
             tiles = aligned_zeros((n_parts, n_panels, height + 1, gram.PANEL))
             grams = aligned_zeros((n_parts, width, width))
             for bounds in calls if narrow else ():
                 gram.narrow_gram_parts.across(
-                    n_threads, self.X, self.Y[0], (0,) * d, bounds // 16 * 16, shift, tiles, grams
+                    n_threads,
+                    self.X,
+                    self.Y[0],
+                    (0,) * d,
+                    self._fortran,
+                    bounds // 16 * 16,
+                    shift,
+                    tiles,
+                    grams,
                 )
             for bounds in [np.array([n - n % 16, n])] if narrow else calls:
                 gram.gram_parts.across(

@@ -31,8 +31,8 @@ class Moments:
         size = len(shift)
         weight = float(lower[size, size])
         offset = lower[size, :size] / weight
-        products = lower[:size, :size]
-        covariance = np.where(np.tri(size, dtype=bool), products, products.T)
+        products, order = lower[:size, :size], np.arange(size)
+        covariance = np.where(order[:, None] >= order, products, products.T)
         covariance /= weight
         covariance -= offset[:, None] * offset
         return cls(weight, shift + offset, covariance, n_columns)

@@ -1,6 +1,5 @@
 """Rows of a SciPy sparse matrix."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from fastgd.arrays import read_only
 from fastgd.kernels import sparse, sparse_steps
 from fastgd.kernels.losses import Loss
+from fastgd.lazy import cached_property
 from fastgd.sources.base import Rule, Transform
 from fastgd.sources.dense import Dense
 from fastgd.sources.moments import Moments, Spread

@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastgd.arrays import read_only, require_finite
 from fastgd.kernels.losses import Loss
+from fastgd.lazy import cached_property
 from fastgd.sources.base import Rule, Source, Transform
 from fastgd.sources.moments import Spread
 from fastgd.sources.sampling import Sampler

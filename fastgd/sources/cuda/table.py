@@ -1,7 +1,6 @@
 """The passes of a source, as kernel launches. Only sums and parameters come back to the host."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from fastgd.errors import RowError
 from fastgd.kernels.cuda import gradient, tables
 from fastgd.kernels.cuda.runtime import THREADS
 from fastgd.kernels.losses import Loss
+from fastgd.lazy import cached_property
 from fastgd.sources.base import Rule, Source, Transform
 from fastgd.sources.cuda.memory import Device, like
 from fastgd.sources.moments import Moments, Spread, recentred
