@@ -180,6 +180,13 @@ def test_a_sorted_file_converges(numeric, method, name, monkeypatch):
     assert fit.loss - least_squares(X, y)[2] <= 1e-3 * y.var()
 
 
+def test_a_first_row_of_levels_is_not_taken_for_a_header(tmp_path):
+    (tmp_path / "fit.csv").write_text("a,1\nb,2\na,1\n")
+    (tmp_path / "new.csv").write_text("b\na\n")
+    fit = fastgd.solve(scan(tmp_path / "fit.csv", target=1))
+    assert fit.predict(scan(tmp_path / "new.csv")) == pytest.approx([2, 1])
+
+
 def test_the_default_reads_numbers_once(numeric, monkeypatch):
     calls, read_group = [], formats.ParquetFile._read_group
     monkeypatch.setattr(

@@ -50,6 +50,8 @@ class Predictor:
         """The predictions for each chunk, in order."""
         names, width = [column.name for column in self._columns], self._encoding["positional"]
         reading = replace(scan.reading, na=(*scan.reading.na, *self._encoding["na"]))
+        if width and reading.header is None and all(c.kind != "number" for c in self._columns):
+            reading = replace(reading, header=False)  # a first row of text would pass for a header
         request = Request(
             names, {c.name for c in self._columns if c.kind == "number"}, keep_empty_rows=True
         )
