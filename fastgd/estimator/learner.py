@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastgd.arrays import as_weights, checked_weights, read_only, require_finite
-from fastgd.descent.state import Plan, State
+from fastgd.descent.state import State
 from fastgd.estimator.fitting import diverged, fit_auto, fit_scheduled, sampler_for
 from fastgd.estimator.scheduled import Stepper
 from fastgd.estimator.settings import Settings
@@ -33,7 +33,7 @@ class Learner:
     def __init__(self, model: Any) -> None:
         self.settings, self._key = Settings.of(model), _settings_key(model)
         self._engine: Stepper | Stream | None = None
-        self._published: tuple[Any, Any] = (None, None)
+        self._published: Any = None
         self._dtype, self._start_size = np.dtype(np.float64), 0.0
         # Over all rows so far: their number, total weight, and summed squared target.
         self._n_rows, self._weight, self._energy = 0, 0.0, 0.0
@@ -54,8 +54,8 @@ class Learner:
     def publish(self) -> tuple[np.ndarray, np.ndarray]:
         """`coef_` and `intercept_`. As in scikit-learn, a later chunk may update them in place."""
         coef, intercept = self._result()
-        self._published = coef.astype(self._dtype, copy=False), np.array([intercept])
-        return self._published
+        self._published = coef.astype(self._dtype, copy=False)
+        return self._published, np.array([intercept])
 
     def is_published(self, coef: Any, intercept: Any) -> bool:
         """Whether the model's attributes are still ours, and not something the user put there."""
@@ -66,9 +66,7 @@ class Learner:
         ours, our_intercept = self._result()
         if np.ravel(intercept)[0] != our_intercept:
             return False
-        shares_memory = (
-            coef is self._published[0] and coef.base is not None and coef.base is ours.base
-        )
+        shares_memory = coef is self._published and coef.base is not None and coef.base is ours.base
         return shares_memory or (
             np.shape(coef) == ours.shape and np.array_equal(coef, ours.astype(self._dtype))
         )
@@ -146,7 +144,7 @@ class Learner:
             stepper.step(rows, y, weights, _FIRST_ROW, settings, settings.eta0)
         else:
             table = table_of(X, y[None], weights, settings.n_threads)
-            stepper.epoch(table, None, Plan(sampler=sampler), int(t), settings, settings.eta0)
+            stepper.epoch(table, None, sampler, int(t), settings, settings.eta0)
         stepper.end()
         loss = stepper.running[online.LOSS_SUM] / n
         if not loss <= _RUNAWAY * (baseline + self._start_size):

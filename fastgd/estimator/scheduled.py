@@ -11,6 +11,7 @@ from fastgd.fit import r_squared
 from fastgd.kernels import online
 from fastgd.kernels.simd import aligned_zeros, padded
 from fastgd.sources.dense import Dense
+from fastgd.sources.sampling import Sampler
 from fastgd.sources.sparse import Sparse
 from fastgd.sources.table import Table
 
@@ -78,14 +79,13 @@ class Stepper:
         )
 
     def epoch(
-        self, table: Table, rows: Any, plan: Plan, epoch: int, settings: Settings, eta: float
+        self, table: Table, rows: Any, sampler: Sampler, epoch: int, settings: Settings, eta: float
     ) -> None:
-        """Visit every row of the table, or those listed, in the plan's order."""
+        """Visit every row of the table, or those listed, in the sampler's order."""
         assert isinstance(table, Dense | Sparse)
         X = table.csr if isinstance(table, Sparse) else table.by_row
-        size = settings.rule.batch_size
         n = table.n_rows if rows is None else len(rows)
-        for order in plan.sampler.stretches(n, epoch, max(1, table.rows_per_call // size) * size):
+        for order in sampler.stretches(n, epoch, table.stretch_length(settings.rule.batch_size)):
             self.step(
                 X, table.Y[0], table.weights, order if rows is None else rows[order], settings, eta
             )
@@ -105,13 +105,11 @@ def scheduled_descent(
     eta, best, stale = settings.eta0, math.inf, 0
     for epoch in range(plan.n_epochs):
         stepper.running[online.LOSS_SUM :] = 0
-        stepper.epoch(table, rows, plan, epoch, settings, eta)
+        stepper.epoch(table, rows, plan.sampler, epoch, settings, eta)
         loss, penalty = stepper.running[online.LOSS_SUM :] / n
         coef, intercept = stepper.result(settings)
         params = np.append(coef, intercept)[None]
-        if isinstance(
-            table, Sparse
-        ):  # following the norms row by row would cost more than the steps
+        if isinstance(table, Sparse):  # following the norms row by row would cost too much
             penalty = rule.l2 / 2 * np.square(coef).sum() + (
                 rule.l1 and rule.l1 * np.abs(coef).sum()
             )

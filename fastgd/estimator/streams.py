@@ -12,6 +12,7 @@ from fastgd.descent.problem import Problem
 from fastgd.descent.state import Plan
 from fastgd.estimator.settings import Settings
 from fastgd.kernels import extremes, stream
+from fastgd.kernels.losses import Loss
 from fastgd.sources.memory import predict
 from fastgd.sources.moments import Moments
 from fastgd.sources.sampling import Sampler
@@ -103,11 +104,9 @@ class Stream(ABC):
         corner = max(settings.loss.cap, self._typical_error / 2)
         return weights * (corner / np.maximum(errors - settings.loss.dead_zone, corner))
 
-    def _stiffening(self, settings: Settings) -> float:
+    def _stiffening(self, loss: Loss | None) -> float:
         """How much steeper the weighted squares are than the loss that they stand for."""
-        return (
-            1.0 if settings.loss is None else max(1.0, self._typical_error / 2 / settings.loss.cap)
-        )
+        return 1.0 if loss is None else max(1.0, self._typical_error / 2 / loss.cap)
 
 
 class MomentStream(Stream):
@@ -130,10 +129,11 @@ class MomentStream(Stream):
             )
         if problem.loss is not None or not frame.exact:  # make the moments' optimum the fit's
             coef, covariance = self._params[:d], self._covariance
-            covariance[d, :d] = covariance[:d, d] = np.einsum("ij,j", covariance[:d, :d], coef) + (
-                problem.l2 * coef + problem.l1 * np.sign(coef) / 2
-            ) * (
-                1 if problem.loss is None else max(1.0, self._typical_error / 2 / problem.loss.cap)
+            pull = (problem.l2 * coef + problem.l1 * np.sign(coef) / 2) * self._stiffening(
+                problem.loss
+            )
+            covariance[d, :d] = covariance[:d, d] = (
+                np.einsum("ij,j", covariance[:d, :d], coef) + pull
             )
             self._mean[d] = self._mean[:d] @ coef + self._params[d]
 
@@ -163,7 +163,7 @@ class MomentStream(Stream):
 
     def params(self, settings: Settings) -> np.ndarray:
         if not self._is_solved:
-            (l2, l1), stiffening = self._bounds.penalties(settings), self._stiffening(settings)
+            (l2, l1), stiffening = self._bounds.penalties(settings), self._stiffening(settings.loss)
             centred = settings.rule.fit_intercept
             if settings.rule.l1:
                 problem = Problem(
@@ -208,7 +208,7 @@ class StepStream(Stream):
         self, X: Any, y: np.ndarray, weights: Any, settings: Settings, sampler: Any
     ) -> None:
         n, d = X.shape
-        (l2, l1), stiffening = settings.penalties(), self._stiffening(settings)
+        (l2, l1), stiffening = settings.penalties(), self._stiffening(settings.loss)
         if is_sparse(X):
             rows = X.data, X.indices, X.indptr
         else:

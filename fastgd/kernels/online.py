@@ -59,6 +59,12 @@ def _respond(
 
 
 @inlined
+def _share_of_average(m: int, n_seen: float, rule: OnlineRule) -> float:
+    """How much of the running average a step of m rows makes up."""
+    return min(1.0, m / (n_seen - rule.average_from + 1)) if n_seen >= rule.average_from else 0.0
+
+
+@inlined
 def _truncation(w: Any, owed: float, paid: Any) -> Any:
     return clamp(w, paid - owed, paid + owed)
 
@@ -123,9 +129,7 @@ def dense_online_steps(
             moved += update
         n_seen += m
         shrink, owed = max(0.0, 1 - rate * rule.l2), owed + rate * rule.l1
-        share = (
-            min(1.0, m / (n_seen - rule.average_from + 1)) if n_seen >= rule.average_from else 0.0
-        )
+        share = _share_of_average(m, n_seen, rule)
         intercept += moved * rule.fit_intercept
         mean_intercept += (intercept - mean_intercept) * share
         old_sizes, squares, sizes = sizes, zero, zero
@@ -196,9 +200,7 @@ def sparse_online_steps(
             loss_sum += value
         n_seen += m
         scale, owed = scale * max(0.0, 1 - rate * rule.l2), owed + rate * rule.l1
-        share = (
-            min(1.0, m / (n_seen - rule.average_from + 1)) if n_seen >= rule.average_from else 0.0
-        )
+        share = _share_of_average(m, n_seen, rule)
         if scale < 1e-4 or share == 1:
             _settle(coef, scale, average, keep * (share < 1), blend)
             scale, keep, blend = 1.0, 1.0, 0.0

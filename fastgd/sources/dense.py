@@ -175,23 +175,23 @@ class Dense(Table):
         def about(shift: np.ndarray) -> Moments:
             tiles = aligned_zeros((n_parts, n_panels, height + 1, gram.PANEL))
             grams = aligned_zeros((n_parts, width, width))
-            for bounds in calls if narrow else ():
-                gram.narrow_gram_parts.across(
-                    n_threads,
-                    self.X,
-                    self.Y[0],
-                    (0,) * d,
-                    self._fortran,
-                    bounds // 16 * 16,
-                    shift,
-                    tiles,
-                    grams,
-                )
-            for bounds in [np.array([n - n % 16, n])] if narrow else calls:
+
+            def add(n_threads: int, bounds: np.ndarray) -> None:
                 gram.gram_parts.across(
-                    1 if narrow else n_threads, self.X, self.Y, weights, self._fortran, sample,
+                    n_threads, self.X, self.Y, weights, self._fortran, sample,
                     bounds, shift, tiles, grams,
                 )  # fmt: skip
+
+            if narrow:
+                for bounds in calls:
+                    gram.narrow_gram_parts.across(
+                        n_threads, self.X, self.Y[0], (0,) * d, self._fortran,
+                        bounds // 16 * 16, shift, tiles, grams,
+                    )  # fmt: skip
+                add(1, np.array([n - n % 16, n]))
+            else:
+                for bounds in calls:
+                    add(n_threads, bounds)
             return Moments.from_gram(grams[0] if n_parts == 1 else grams.sum(axis=0), shift, d)
 
         return recentred(about, shift)

@@ -61,13 +61,9 @@ def predict(X: Any, params: np.ndarray, n_threads: int | None = None) -> np.ndar
 def predict_one(X: Any, coef: np.ndarray, intercept: Any, n_threads: int | None) -> np.ndarray:
     """As `predict`, for one target. It is quick on one row, however wide."""
     _require_columns(X, len(coef))
-    if is_sparse(X):
-        predictions = (
-            X.astype(np.float64, copy=False) @ coef + intercept
-            if X.shape[0] > 1
-            else (np.einsum("j,j", X.data, coef[X.indices], dtype=np.float64)[None] + intercept)
-        )
-    elif X.size < _SMALL or len(X) == 1:
+    if is_sparse(X) and X.shape[0] == 1:
+        predictions = np.einsum("j,j", X.data, coef[X.indices], dtype=np.float64)[None] + intercept
+    elif not is_sparse(X) and (X.size < _SMALL or len(X) == 1):
         predictions = np.einsum("ij,j", X, coef, dtype=np.float64) + intercept
     else:
         table = table_of(X, _NO_TARGETS, None, n_threads)

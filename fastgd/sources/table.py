@@ -93,14 +93,15 @@ class Table(Source):
     @abstractmethod
     def transformed(self, rows: np.ndarray, transform: Transform, reach: float) -> "Table": ...
 
-    @property
-    def rows_per_call(self) -> int:
-        return min(2**17, max(1, CALL_WORK // (self.row_size * self.n_targets)))
+    def stretch_length(self, batch_size: int) -> int:
+        """The rows for one compiled call: a whole number of batches."""
+        n_rows = min(2**17, CALL_WORK // (self.row_size * self.n_targets))
+        return max(1, n_rows // batch_size) * batch_size
 
     def stretches(
         self, sampler: Sampler, epoch: int, batch_size: int
     ) -> Iterator[tuple["Table", np.ndarray]]:
-        length = max(1, self.rows_per_call // batch_size) * batch_size
+        length = self.stretch_length(batch_size)
         return ((self, rows) for rows in sampler.stretches(self.n_rows, epoch, length))
 
     def target_spread(self) -> Spread:

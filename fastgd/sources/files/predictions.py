@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fastgd.arrays import select_columns
 from fastgd.errors import RowError
 from fastgd.kernels import threads
 from fastgd.sources.files.columns import Column, read_block
@@ -37,10 +38,9 @@ class Predictor:
         self.counts: Counter[str] = Counter(rows=0, missing=0, unseen=0)
 
     def on_frame(self, frame: Any) -> np.ndarray:
-        labels = {str(label): label for label in frame.columns}
-        if missing := [column.name for column in self._columns if column.name not in labels]:
-            raise ValueError(f"X lacks columns that the model was fitted on: {missing}")
-        frame = pl.DataFrame([pl.Series(c.name, frame[labels[c.name]]) for c in self._columns])
+        names = [column.name for column in self._columns]
+        chosen = select_columns(frame, names)
+        frame = pl.DataFrame([pl.Series(str(label), chosen[label]) for label in chosen.columns])
         try:
             return self._predict(frame, Reading(tuple(self._encoding["na"])), ".")[0]
         except RowError as error:
