@@ -1,18 +1,18 @@
 """Linear models by gradient descent: the right answer on raw data, with no tuning, fast."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from fastgd import reference, schedules
+from fastgd import old_pickles, reference, schedules
+from fastgd.api.fit import Fit, load
+from fastgd.api.minimize import Minimum, minimize
+from fastgd.api.solve import gradient, solve
 from fastgd.errors import ConvergenceWarning, DivergenceError, needs_extra
-from fastgd.fit import Fit, load
-from fastgd.minimizer import Minimum, minimize
-from fastgd.solver import gradient, solve
 
 if TYPE_CHECKING:
     from fastgd import plot as plot
-    from fastgd.estimator.regressor import SGDRegressor as SGDRegressor
-    from fastgd.sources.files.scan import scan as scan
+    from fastgd.estimators.regressor import SGDRegressor as SGDRegressor
+    from fastgd.tables.scan import scan as scan
 
 __version__ = "0.1.0"
 
@@ -29,15 +29,17 @@ __all__ = [
     "solve",
 ]
 
+old_pickles.register()
+
 # Names that need an extra are imported on first use: their module, and the extra.
 _OPTIONAL = {
     "plot": ("fastgd.plot", "plot"),
-    "scan": ("fastgd.sources.files.scan", "files"),
-    "SGDRegressor": ("fastgd.estimator.regressor", "sklearn"),
+    "scan": ("fastgd.tables.scan", "files"),
+    "SGDRegressor": ("fastgd.estimators.regressor", "sklearn"),
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _OPTIONAL:
         raise AttributeError(f"module 'fastgd' has no attribute {name!r}")
     path, extra = _OPTIONAL[name]

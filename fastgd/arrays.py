@@ -4,23 +4,34 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from fastgd.errors import RowError
+from fastgd.forks import require_live_polars
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Data: TypeAlias = Any
+"""What a user passes as X, y or weights, before it is checked: any library's array or table."""
+Matrix: TypeAlias = "np.ndarray | csr_array"
+
+NO_TARGET = "y is missing: pass the values to predict"
+NO_WEIGHT = "sample_weight is zero for every row: at least one weight must be above zero"
 
 
-def is_sparse(X: Any) -> bool:
+def is_sparse(X: object) -> bool:
     sparse = sys.modules.get("scipy.sparse")  # a user who never imported it has no such matrix
     return sparse is not None and bool(sparse.issparse(X))
 
 
-def is_dask(X: Any) -> bool:
+def is_dask(X: object) -> bool:
     return hasattr(type(X), "__dask_graph__")
 
 
-def is_cuda(X: Any) -> bool:
+def is_cuda(X: object) -> bool:
     """PyTorch will not give an array interface for a tensor that needs gradients."""
     if type(X) is np.ndarray:
         return False
@@ -31,19 +42,22 @@ def is_cuda(X: Any) -> bool:
     )
 
 
-def is_scan(X: Any) -> bool:
-    files = sys.modules.get("fastgd.sources.files.scan")
+def is_scan(X: object) -> bool:
+    files = sys.modules.get("fastgd.tables.scan")
     return files is not None and isinstance(X, files.Scan)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
     """A contiguous view that kernels cannot write to. It also spares Numba a second compile."""
-    view = array.view() if array.flags.forc else array.copy()
-    view.flags.writeable = False
+    flags = array.flags
+    if flags.forc and not flags.writeable:
+        return array
+    view = array.view() if flags.forc else array.copy()
+    view.setflags(write=False)
     return view
 
 
-def column_names(X: Any) -> tuple[str, ...] | None:
+def column_names(X: Data) -> tuple[str, ...] | None:
     """The labels of a pandas or polars frame, as text."""
     if not hasattr(X, "columns"):
         return None
@@ -55,7 +69,7 @@ def column_names(X: Any) -> tuple[str, ...] | None:
     return names
 
 
-def select_columns(X: Any, names: Sequence[str] | None) -> Any:
+def select_columns(X: Data, names: Sequence[str] | None) -> Data:
     """A frame's columns, in the order of `names`. Anything else is matched by position."""
     present = column_names(X)
     if names is None or present is None or present == tuple(names):
@@ -66,7 +80,7 @@ def select_columns(X: Any, names: Sequence[str] | None) -> Any:
     return X[[labels[name] for name in names]]
 
 
-def as_floats(values: Any, name: str) -> np.ndarray:
+def as_floats(values: Data, name: str) -> np.ndarray:
     """A float32 or float64 array; the same memory, if it is one already."""
     if isinstance(values, str | os.PathLike):
         raise ValueError(f"{name} must be numbers, not {values!r}. To read files, use fastgd.scan")
@@ -85,7 +99,9 @@ def as_floats(values: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
 
 
-def _from_frame(frame: Any) -> np.ndarray:
+def _from_frame(frame: Data) -> np.ndarray:
+    if type(frame).__module__.startswith("polars"):
+        require_live_polars()
     dtypes = list(frame.dtypes) if hasattr(frame, "columns") else [frame.dtype]
     for dtype in set(dtypes):
         if not _is_numeric(dtype):
@@ -102,13 +118,13 @@ def _from_frame(frame: Any) -> np.ndarray:
     return np.asarray(frame.to_numpy())
 
 
-def _is_numeric(dtype: Any) -> bool:
+def _is_numeric(dtype: Data) -> bool:
     if hasattr(dtype, "is_numeric"):  # polars
         return bool(dtype.is_numeric() or dtype.to_python() is bool)
     return dtype.kind in "fiub" or dtype == np.dtype(object)
 
 
-def as_matrix(X: Any) -> Any:
+def as_matrix(X: Data) -> Matrix:
     """A 2-D float array or a sparse matrix. A 1-D X is one column."""
     if not is_sparse(X):
         X = as_floats(X, "X")
@@ -123,10 +139,10 @@ def as_matrix(X: Any) -> Any:
     return X
 
 
-def as_targets(y: Any, n_rows: int) -> np.ndarray:
+def as_targets(y: Data, n_rows: int) -> np.ndarray:
     """The targets, one to a row."""
     if y is None:
-        raise ValueError("y is missing: pass the values to predict")
+        raise ValueError(NO_TARGET)
     y = as_floats(y, "y")
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
         raise ValueError(f"y must have shape (rows,) or (rows, targets), but has shape {y.shape}")
@@ -141,21 +157,19 @@ def as_targets(y: Any, n_rows: int) -> np.ndarray:
     return copy
 
 
-def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def as_weights(sample_weight: Data, n_rows: int) -> np.ndarray | None:
     """Weights with a mean of 1."""
     if sample_weight is None:
         return None
     weights = checked_weights(sample_weight, n_rows)
     if not weights.any():
-        raise ValueError(
-            "sample_weight is zero for every row: at least one weight must be above zero"
-        )
+        raise ValueError(NO_WEIGHT)
     weights = weights / weights.max()  # first, so that the sum cannot overflow
     weights /= weights.mean()
     return weights
 
 
-def checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+def checked_weights(sample_weight: Data, n_rows: int) -> np.ndarray:
     """One finite float64 for each row, none of them negative."""
     weights = as_floats(sample_weight, "sample_weight").astype(np.float64, copy=False)
     if weights.ndim == 0:
@@ -169,9 +183,9 @@ def checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
-def require_finite(values: Any, name: str) -> None:
+def require_finite(values: Matrix, name: str) -> None:
     """Raise a ValueError that locates the first NaN or infinity, if there is one."""
-    flat_rows = values.data if is_sparse(values) else values
+    flat_rows = values if isinstance(values, np.ndarray) else values.data
     step = max(1, 2**20 * len(flat_rows) // max(1, flat_rows.size))
     for start in range(0, len(flat_rows), step):
         finite = np.isfinite(flat_rows[start : start + step])
@@ -180,7 +194,7 @@ def require_finite(values: Any, name: str) -> None:
         place = np.argwhere(~finite)[0]
         place[0] += start
         word = "NaN" if np.isnan(flat_rows[tuple(place)]) else "infinity"
-        if is_sparse(values):
+        if not isinstance(values, np.ndarray):
             row = np.searchsorted(values.indptr, place[0], side="right") - 1
             place = np.array([row, values.indices[place[0]]])
         raise RowError(

@@ -37,7 +37,7 @@ class RowError(ValueError):
 
     def shifted(self, n_rows: int) -> "RowError":
         row, before, after = self.args
-        return RowError(row + n_rows, before, after)
+        return type(self)(row + n_rows, before, after)
 
     def __str__(self) -> str:
         row, before, after = self.args

@@ -5,20 +5,35 @@ It shares option checks and the row order with `fastgd.solve`, and none of its a
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
-from fastgd import options
-from fastgd.arrays import as_matrix, as_targets, as_weights, column_names, is_sparse, require_finite
-from fastgd.descent.state import Path, State
+from fastgd.api import options
+from fastgd.api.fit import Fit
+from fastgd.arrays import (
+    Data,
+    Matrix,
+    as_matrix,
+    as_targets,
+    as_weights,
+    column_names,
+    is_sparse,
+    require_finite,
+)
 from fastgd.errors import ConvergenceWarning, DivergenceError
-from fastgd.fit import Fit
+from fastgd.schedules import LearningRate
+from fastgd.solvers.state import Path, State, Tol
 
 __all__ = ["gradient", "solve"]
 
+_AUTO_TOL = 1e-10  # small moves can hide a long way to go, so this is well under `solve`'s
+_RUNAWAY = 1e4  # times the first epoch's loss
 
-def gradient(X: Any, y: Any, coef: Any, intercept: Any = 0.0) -> tuple[float, np.ndarray, Any]:
+
+def gradient(
+    X: Data, y: Data, coef: Data, intercept: Data = 0.0
+) -> tuple[float, np.ndarray, float | np.ndarray]:
     """The MSE and its derivatives by `coef` and `intercept`, in X's dtype."""
     X, y = _arrays(X, y)
     errors = X @ np.asarray(coef, X.dtype)
@@ -29,22 +44,22 @@ def gradient(X: Any, y: Any, coef: Any, intercept: Any = 0.0) -> tuple[float, np
 
 
 def solve(
-    X: Any,
-    y: Any,
+    X: Data,
+    y: Data,
     *,
-    learning_rate: Any = "auto",
+    learning_rate: Literal["auto"] | LearningRate = "auto",
     method: str = "batch",
     n_epochs: int = 1000,
-    tol: Any = "auto",
+    tol: Tol = "auto",
     batch_size: int = 256,
     sampling: str = "shuffle",
-    init: Any = "zeros",
+    init: options.Start = "zeros",
     fit_intercept: bool = True,
-    sample_weight: Any = None,
+    sample_weight: Data = None,
     l2: float = 0.0,
     l1: float = 0.0,
     seed: int | None = 0,
-    callback: Callable[[Fit], Any] | None = None,
+    callback: Callable[[Fit], object] | None = None,
     record_path: bool = False,
     n_threads: int | None = None,
     progress: bool = False,
@@ -55,7 +70,7 @@ def solve(
     so compare the two with `tol=None`.
     """
     plan = options.make_plan(learning_rate, n_epochs, tol, method, batch_size, sampling, seed)
-    if plan.learning_rate == "auto":
+    if learning_rate == "auto":
         raise ValueError(
             'the reference has no "auto": pass a number or a schedule as learning_rate'
         )
@@ -65,7 +80,7 @@ def solve(
     if weights is not None and y.ndim == 2:
         weights = weights[:, None]
     params = options.starting_params(init, d, y.size // n, names, fit_intercept, plan.sampler.seed)
-    state = State(params, path=Path(params) if record_path else None)
+    state, path = State(params), Path(params) if record_path else None
     # Views, so that updating them updates the state.
     w, b = (params[0, :-1], params[0, -1:]) if y.ndim == 1 else (params[:, :-1].T, params[:, -1])
     size, t = plan.batch_size or n, 0
@@ -73,7 +88,7 @@ def solve(
     def fit_so_far() -> Fit:
         squares = (X @ w.astype(X.dtype) + b - y) ** 2
         return Fit.of(
-            state, float(np.mean(squares if weights is None else weights * squares)), names
+            state, float(np.mean(squares if weights is None else weights * squares)), path, names
         )
 
     while state.stop_reason is None:
@@ -98,17 +113,18 @@ def solve(
                 if fit_intercept:
                     b -= (2 * rate / len(errors)) * slopes.sum(axis=0)
                 t += 1
-                if state.path is not None:
-                    state.path.add(params)
+                if path is not None:
+                    path.add(params)
         state.loss_history.append(loss / y.size)
-        if not np.isfinite(loss) or loss / y.size > 1e4 * state.loss_history[0] > 0:
+        if not np.isfinite(loss) or loss / y.size > _RUNAWAY * state.loss_history[0] > 0:
             require_finite(X, "X")
             require_finite(y, "y")
             raise DivergenceError(
                 "the descent diverged: lower learning_rate", np.array(state.loss_history)
             )
         moved = np.abs(params - before).max()
-        if tol is not None and moved <= (1e-10 if tol == "auto" else tol) * np.abs(params).max():
+        share = _AUTO_TOL if tol == "auto" else tol
+        if share is not None and moved <= share * np.abs(params).max():
             state.stop_reason = "converged"
         elif callback is not None and callback(fit_so_far()):
             state.stop_reason = "callback"
@@ -119,7 +135,7 @@ def solve(
     return fit_so_far()
 
 
-def _arrays(X: Any, y: Any) -> tuple[Any, np.ndarray]:
+def _arrays(X: Data, y: Data) -> tuple[Matrix, np.ndarray]:
     X = as_matrix(X)
     Y = as_targets(y, X.shape[0])
     return X.tocsr().astype(np.float64) if is_sparse(X) else X, Y[0] if len(Y) == 1 else Y.T

@@ -6,12 +6,13 @@ Any function `rate(t)` serves as a schedule too. These are faster, as they take 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 __all__ = ["Exponential", "InverseTime", "Power"]
 
+_Times = TypeVar("_Times", float, np.ndarray)
 LearningRate = float | Callable[[int], float]
 
 
@@ -30,21 +31,21 @@ class _Decaying:
 class InverseTime(_Decaying):
     """`rate / (1 + decay·t)`."""
 
-    def __call__(self, t: Any) -> Any:
+    def __call__(self, t: _Times) -> _Times:
         return self.rate / (1 + self.decay * t)
 
 
 class Power(_Decaying):
     """`rate / (1 + t)^decay`."""
 
-    def __call__(self, t: Any) -> Any:
+    def __call__(self, t: _Times) -> _Times:
         return self.rate * (1.0 + t) ** -self.decay
 
 
 class Exponential(_Decaying):
     """`rate · exp(−decay·t)`."""
 
-    def __call__(self, t: Any) -> Any:
+    def __call__(self, t: _Times) -> _Times:
         return self.rate * np.exp(-self.decay * t)
 
 

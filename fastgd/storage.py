@@ -4,12 +4,17 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeAlias, TypeVar
 
-FORMAT_VERSION = 1
+import numpy as np
+
+T = TypeVar("T")
+Json: TypeAlias = Any
+"""What `json` reads, before it has been checked against a schema."""
 
 
 def writable(path: str | os.PathLike[str]) -> Path:
@@ -41,28 +46,51 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def to_json(value: Any) -> str:
-    """Floats are written as their shortest exact decimal."""
-    return json.dumps(value, default=lambda array: array.tolist())
+def to_json(value: object) -> Json:
+    """Arrays become lists, and dataclasses become objects."""
+    import msgspec
+
+    return msgspec.to_builtins(value, enc_hook=lambda array: array.tolist())
 
 
-def write(path: str | os.PathLike[str], kind: str, fields: dict[str, Any]) -> None:
-    text = to_json({"format": f"fastgd {kind}", "version": FORMAT_VERSION, **fields})
-    with replacing(path) as temporary:
-        temporary.write_text(text + "\n", encoding="utf-8")
+def from_json(value: Json, schema: type[T]) -> T:
+    """Check JSON against a type, and convert it. A mismatch is a ValueError that says where."""
+    import msgspec
+
+    return msgspec.convert(value, schema, dec_hook=lambda _, lists: np.array(lists, np.float64))
 
 
-@contextmanager
-def read(path: str | os.PathLike[str], kind: str) -> Iterator[dict[str, Any]]:
-    """Yield a document's fields. Trouble with them in the block is blamed on the file."""
-    content = Path(path).expanduser().read_bytes()
-    try:
-        fields = json.loads(content)
-        if not isinstance(fields, dict) or fields.pop("format", None) != f"fastgd {kind}":
-            raise ValueError("it is some other kind of file")
-        if (version := fields.pop("version")) != FORMAT_VERSION:
-            raise ValueError(f"it has format version {version}, which needs a newer fastgd")
-        yield fields
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"cannot read {path} as a fastgd {kind}: {cause}") from None
+@dataclass(frozen=True)
+class Format(Generic[T]):
+    """A kind of document. `schema` is the newest version's. Migrations start at version 1."""
+
+    kind: str
+    schema: type[T]
+    migrations: Sequence[Callable[[Json], Json]] = ()
+
+    @property
+    def version(self) -> int:
+        return len(self.migrations) + 1
+
+    def write(self, path: str | os.PathLike[str], content: T | dict[str, object]) -> None:
+        """From the schema or its fields. Floats are written as their shortest exact decimal."""
+        text = json.dumps(
+            {"format": f"fastgd {self.kind}", "version": self.version, **to_json(content)}
+        )
+        with replacing(path) as temporary:
+            temporary.write_text(text + "\n", encoding="utf-8")
+
+    def read(self, path: str | os.PathLike[str]) -> T:
+        content = Path(path).expanduser().read_bytes()
+        try:
+            fields = json.loads(content)
+            if not isinstance(fields, dict) or fields.pop("format", None) != f"fastgd {self.kind}":
+                raise ValueError("it is some other kind of file")
+            if (version := fields.pop("version")) not in range(1, self.version + 1):
+                raise ValueError(f"it has format version {version!r}, which needs a newer fastgd")
+            for migrate in self.migrations[version - 1 :]:
+                fields = migrate(fields)
+            return from_json(fields, self.schema)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"cannot read {path} as a fastgd {self.kind}: {cause}") from None

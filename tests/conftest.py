@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from tests import real_tables
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+SHARED_TABLES = ["gasoline_nir", "power_plant", "california_housing", "king_county"]
 
 
 @pytest.fixture(scope="session")
@@ -24,23 +27,12 @@ def shared():
     return lambda name: (SHARED / name, manifest[name])
 
 
-@pytest.fixture(
-    params=[
-        "hald_cement",
-        "mammals",
-        "gasoline_nir",
-        "gapminder",
-        "chicago_ridership",
-        "power_plant",
-        "california_housing",
-        "king_county",
-        "diamonds",
-        "nyc_flights",
-    ]
-)
-def real_table(request, shared):
+@pytest.fixture(params=[*real_tables.TABLES, *SHARED_TABLES])
+def real_table(request):
     """X, y and the least MSE."""
-    path, facts = shared(f"regression/{request.param}.npz")
+    if request.param in real_tables.TABLES:
+        return real_tables.load(request.param)
+    path, facts = request.getfixturevalue("shared")(f"regression/{request.param}.npz")
     with np.load(path) as table:
         return table["X"], table["y"], facts["optimum_mse"]
 

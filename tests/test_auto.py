@@ -43,8 +43,12 @@ def test_real_tables(real_table, layout):
 
 
 def test_real_tables_in_float32(real_table):
-    X, y, _ = real_table
-    assert_solves(X.astype("f4"), y.astype("f4"))
+    """Rounding breaks exact collinearity, and what it makes is not to be fitted."""
+    X, y = (array.astype("f4") for array in real_table[:2])
+    fit, (coef, intercept, _) = fastgd.solve(X, y), least_squares(*real_table[:2])
+    assert fit.converged
+    assert_optimal(objective(X, y, fit.coef, fit.intercept), objective(X, y, coef, intercept), y)
+    assert np.abs(fit.coef * X.std(axis=0)).max() <= 1.1 * np.abs(coef * X.std(axis=0)).max()
 
 
 def test_real_tables_with_a_column_of_ones(real_table):
@@ -250,3 +254,16 @@ def test_validation_stops_early_and_returns_the_best_epoch():
 def test_a_held_out_fraction_is_not_fitted(method):
     fit = fastgd.solve(*standard(40, 60, noise=1), method=method, validation=0.25)
     assert fit.validation_history[-1] > 100 * fit.loss_history[-1]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_memory_is_linear_in_targets(layout):
+    rng = np.random.default_rng(0)
+    X, Y = LAYOUTS[layout](rng.random((100, 10))), rng.random((100, 8000))
+    fastgd.solve(X, Y[:, :3])
+    tracemalloc.start()
+    fit = fastgd.solve(X, Y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * Y.nbytes
+    np.testing.assert_allclose(fit.coef[:, -1], least_squares(X, Y[:, -1])[0])

@@ -10,6 +10,9 @@ import pytest
 
 import fastgd
 from fastgd.cli.main import main
+from fastgd.solvers import checkpoint
+from fastgd.sources import files
+from tests.hard_tables import HardTable, quick_trips
 
 
 @pytest.fixture
@@ -93,14 +96,14 @@ KILLED_AFTER_SAVES = """
 import itertools, os, signal, sys
 from fastgd import storage
 from fastgd.cli.main import main
-from fastgd.sources.files import checkpoint
+from fastgd.solvers import checkpoint
 checkpoint._LEAST_SECONDS_APART, checkpoint._MOST_TIME_SAVING = 0, float("inf")
-write, saves = storage.write, itertools.count(1)
+write, saves = storage.Format.write, itertools.count(1)
 def write_then_die(*args):
     write(*args)
     if next(saves) == int(sys.argv[1]):
         os.kill(os.getpid(), signal.SIGKILL)
-storage.write = write_then_die
+storage.Format.write = write_then_die
 main(sys.argv[2:])
 """
 
@@ -128,3 +131,31 @@ def test_a_killed_run_resumes_to_the_same_model(run, tmp_path, flags, n_saves):
     assert run(f"{command} --out resumed.json")[0] == 0
     assert (tmp_path / "resumed.json").read_text() == (tmp_path / "unbroken.json").read_text()
     assert not (tmp_path / "state.json").exists()
+
+
+def test_later_passes_show_progress_and_resume(tmp_path, monkeypatch, capsys):
+    table = HardTable.of([quick_trips], 1000)
+    frame = pd.DataFrame(table.X).add_prefix("x").assign(y=table.y)
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=100)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(files, "BUFFER_VALUES", 500)
+    monkeypatch.setattr(checkpoint, "_LEAST_SECONDS_APART", 0)
+    monkeypatch.setattr(checkpoint, "_MOST_TIME_SAVING", np.inf)
+    command = ["fit", "t.parquet", "--target", "y", "--checkpoint", "c.json", "--n-threads", "1"]
+    chunks, on_chunk, limit = [], files._on_chunk, np.inf
+
+    def counted(*args):
+        if len(chunks) >= limit:
+            raise KeyboardInterrupt
+        chunks.append(1)
+        return on_chunk(*args)
+
+    monkeypatch.setattr(files, "_on_chunk", counted)
+    assert main([*command, "--out", "unbroken.json"]) == 0
+    n_chunks, limit = len(chunks), len(chunks) + 15
+    assert "pass 3, 1,000 rows" in capsys.readouterr().err
+    assert main(command) == 130
+    limit = np.inf
+    assert main([*command, "--out", "resumed.json"]) == 0
+    assert len(chunks) == 2 * n_chunks
+    assert (tmp_path / "resumed.json").read_text() == (tmp_path / "unbroken.json").read_text()

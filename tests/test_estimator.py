@@ -131,8 +131,6 @@ def losses(name, errors, epsilon=0.1):
 
 @pytest.mark.parametrize("alpha", [0, 1e-3])
 def test_auto_reaches_the_linear_programs_optimum(real_table, alpha):
-    if alpha and real_table[0].shape[1] > len(real_table[0]):
-        pytest.skip("an absolute loss with l1 on more columns than rows needs over 1000 epochs")
     X, y = (array[:: 1 + len(array) // 600] for array in real_table[:2])
     (n, d), scale = X.shape, np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
     Z, slack = np.column_stack([(X - X.mean(axis=0)) / scale, np.ones(n)]), sparse.eye(n)

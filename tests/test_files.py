@@ -1,6 +1,9 @@
 """Files as a source."""
 
 import gzip
+import os
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,7 +11,9 @@ import pytest
 
 import fastgd
 from fastgd import scan
-from fastgd.sources.files import delimited, formats, source
+from fastgd.sources import files
+from fastgd.tables import columns, delimited, formats
+from tests import hard_tables as hard
 from tests.problems import assert_same_fit, least_squares, standard
 
 
@@ -164,7 +169,7 @@ def numeric(tmp_path):
     ],
 )
 def test_files_give_the_answer_of_arrays(numeric, options, monkeypatch):
-    monkeypatch.setattr(source, "BUFFER_VALUES", 20_000)
+    monkeypatch.setattr(files, "BUFFER_VALUES", 20_000)
     path, X, y, weights = numeric
     fit = fastgd.solve(scan(path, "y"), sample_weight="w", **options)
     assert_same_fit(fit, fastgd.solve(X, y, sample_weight=weights, **options), 1e-7)
@@ -173,7 +178,7 @@ def test_files_give_the_answer_of_arrays(numeric, options, monkeypatch):
 @pytest.mark.parametrize("method", ["minibatch", "stochastic"])
 @pytest.mark.parametrize("name", ["t.parquet", "t.csv.gz"])
 def test_a_sorted_file_converges(numeric, method, name, monkeypatch):
-    monkeypatch.setattr(source, "BUFFER_VALUES", 30_000)
+    monkeypatch.setattr(files, "BUFFER_VALUES", 30_000)
     path, X, y, _ = numeric
     pd.read_parquet(path).to_csv(path.with_name("t.csv.gz"), index=False)
     fit = fastgd.solve(scan(path.with_name(name), "y", drop="w"), method=method, n_epochs=30)
@@ -187,13 +192,9 @@ def test_a_first_row_of_levels_is_not_taken_for_a_header(tmp_path):
     assert fit.predict(scan(tmp_path / "new.csv")) == pytest.approx([2, 1])
 
 
-def test_the_default_reads_numbers_once(numeric, monkeypatch):
-    calls, read_group = [], formats.ParquetFile._read_group
-    monkeypatch.setattr(
-        formats.ParquetFile, "_read_group", lambda *args: calls.append(args[2]) or read_group(*args)
-    )
+def test_the_default_reads_numbers_once(numeric, large_files):
     fastgd.solve(scan(numeric[0], "y"))
-    assert calls == [0, *range(40)]  # a look at the first rows, then the pass
+    assert large_files == [0, *range(40)]  # a look at the first rows, then the pass
 
 
 def test_a_held_out_fraction(numeric):
@@ -259,3 +260,91 @@ def test_damaged_files_are_named(tmp_path, name):
     (tmp_path / name).write_bytes(b"PK\3\4\0\0 not a table")
     with pytest.raises(ValueError, match=name):
         fastgd.solve(scan(tmp_path / name, "y"))
+
+
+@pytest.fixture
+def large_files(monkeypatch):
+    """Counts as too large to keep in memory, and returns the row groups that get read."""
+    calls, read_group = [], formats.ParquetFile._read_group
+    monkeypatch.setattr(files, "BUFFER_VALUES", 2000)
+    monkeypatch.setattr(
+        formats.ParquetFile, "_read_group", lambda *args: calls.append(args[2]) or read_group(*args)
+    )
+    return calls
+
+
+@pytest.mark.parametrize("group", [hard.quick_trips, hard.powers_of_a_year, hard.odometer])
+@pytest.mark.parametrize("penalty", [{}, {"l1": 1e-9}])
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
+@pytest.mark.usefixtures("large_files", "small_chunks")
+def test_hard_columns_take_more_passes(tmp_path, group, penalty, name):
+    table = hard.HardTable.of([group], 3000)
+    frame = pd.DataFrame(table.X).add_prefix("x").assign(y=table.y)
+    getattr(frame, f"to_{name[2:]}")(tmp_path / name, index=False)
+    fit = fastgd.solve(scan(tmp_path / name, "y"), **penalty)
+    assert fit.converged
+    assert fit.loss == pytest.approx(table.objective(fit.coef, fit.intercept), rel=1e-7)
+    assert table.objective(fit.coef, fit.intercept, **penalty) <= table.least(**penalty) * (
+        1 + 1e-8
+    )
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_the_collinearity_of_levels_takes_no_pass(tmp_path, large_files, fit_intercept):
+    rng = np.random.default_rng(0)
+    frame = (
+        pd.DataFrame(rng.choice(list("abc"), (900, 2))).add_prefix("x").assign(y=rng.random(900))
+    )
+    frame.to_parquet(tmp_path / "t.parquet")
+    fit = fastgd.solve(scan(tmp_path, "y"), fit_intercept=fit_intercept)
+    assert len(large_files) == 3  # a look at the first rows, the levels, and the moments
+    np.testing.assert_allclose(fit.predict(frame), exact_predictions(frame, "y"))
+
+
+def test_float32_columns_of_a_file_are_not_fitted_to_their_rounding(tmp_path):
+    a, noise = np.random.default_rng(0).random((2, 2000))
+    frame = pd.DataFrame({"a": a, "b": a + 7}).astype("f4").assign(y=a + noise)
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert fastgd.solve(scan(tmp_path, "y")).coef == pytest.approx([0.5, 0.5], abs=0.05)
+
+
+def truncate(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+def rewrite(path):
+    path.write_bytes(path.read_bytes())
+    os.utime(path, ns=(0, 0))
+
+
+@pytest.mark.parametrize("change", [truncate, rewrite, Path.unlink])
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.npy"])
+@pytest.mark.parametrize("when", ["in the first pass", "between epochs", "in a prediction"])
+@pytest.mark.usefixtures("small_chunks", "large_files")
+def test_a_file_that_changes_is_an_error(tmp_path, monkeypatch, change, name, when):
+    rows, path, changes = np.column_stack(standard(20_000)), tmp_path / name, [change]
+    frame = pd.DataFrame(rows).rename(columns=str)
+    if name == "t.npy":
+        np.save(path, rows)
+    else:
+        frame.to_csv(path, index=False) if "csv" in name else frame.to_parquet(
+            path, row_group_size=999
+        )
+    source, is_finite = scan(path, 5), columns.all_finite
+
+    def change_once(*_):
+        if changes:
+            changes.pop()(path)
+
+    call = partial(
+        fastgd.solve, source, method="minibatch", callback=change_once, tol=None, n_epochs=2
+    )
+    if when != "between epochs":
+        call = partial(
+            fastgd.solve(source).predict if "prediction" in when else fastgd.solve, source
+        )
+        monkeypatch.setattr(
+            columns, "all_finite", lambda block: (change_once(), is_finite(block))[1]
+        )
+    with pytest.raises(ValueError, match=f"{name} changed while it was being read"):
+        call()

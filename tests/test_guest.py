@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import fastgd
-from fastgd.sources.dense import Dense
+from fastgd.blocks.dense import Dense
 
 DATA = """
 import numpy as np, fastgd
@@ -134,3 +134,76 @@ ours, theirs = (m.solve(X[:99, :11], y[:99], **options).coef for m in (fastgd, f
 print(np.allclose(fit.coef, best[:-1]), np.allclose(ours, theirs))
 """
     assert python(DATA + script, NUMBA_CPU_NAME="generic") == "True True"
+
+
+@pytest.mark.parametrize("suffix", ["nbc", "nbi"])
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_damaged_cache_file_is_rebuilt(python, tmp_path, suffix, share):
+    script = "import fastgd; print(fastgd.gradient([1, 2], [2, 4], [1])[0])"
+    settings = {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "NUMBA_DEBUG_CACHE": "1"}
+    python(script, **settings)
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    os.truncate(path, int(share * path.stat().st_size))
+    assert python(script, **settings).endswith("2.5")
+    assert "data saved" not in python(script, **settings)
+
+
+def test_a_full_disk_does_not_stop_a_fit(python, tmp_path):
+    script = """
+    import errno, os, fastgd
+    def fail(*_):
+        print("refused")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    os.replace = fail
+    print(fastgd.gradient([1, 2], [2, 4], [1])[0])
+    """
+    assert python(script, NUMBA_CACHE_DIR=str(tmp_path)).split() == ["refused", "2.5"]
+
+
+def test_kernels_compile_although_the_jit_is_disabled(python, tmp_path):
+    script = """
+import numba
+fit = fastgd.solve(X, y, method="minibatch")
+print(fit.converged, type(numba.njit(lambda: 1)).__name__)
+"""
+    output = python(DATA + script, NUMBA_DISABLE_JIT="1", NUMBA_CACHE_DIR=str(tmp_path))
+    assert output == "True function"  # and other people's code is left as Python
+
+
+def test_an_edited_loss_is_compiled_again(python, tmp_path):
+    module = """
+from dataclasses import dataclass
+from fastgd.losses import Squared
+@dataclass(frozen=True)
+class Scaled(Squared):
+    def value_and_derivative(self, score, y):
+        return {} * (score - y) * (score - y), score
+"""
+    script = """
+    import numpy as np, mine
+    from fastgd.sources.memory import open_block
+    print(open_block([0.0], [1.0], None, 1).gradient(mine.Scaled(), np.zeros((1, 2)), None)[0, -1])
+    """
+    for factor in (2.0, 30.0):
+        (tmp_path / "mine.py").write_text(module.format(factor))
+        assert python(script, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == str(factor)
+
+
+@posix
+@pytest.mark.parametrize(
+    ("in_parent", "expected"), [("fastgd.scan('t.csv')", "fitted"), ("fit()", '"spawn"')]
+)
+def test_a_forked_child_never_hangs_in_polars(python, in_parent, expected):
+    script = f"""
+import multiprocessing
+open("t.csv", "w").write("x,y\\n1,2\\n2,4\\n")
+def fit():
+    try:
+        return "fitted" * fastgd.solve(fastgd.scan("t.csv", "y")).converged
+    except RuntimeError as error:
+        return str(error)
+{in_parent}
+with multiprocessing.get_context("fork").Pool(1) as child:
+    print(child.apply_async(fit).get(timeout=60))
+"""
+    assert expected in python(DATA + script)

@@ -8,11 +8,15 @@ from scipy import stats
 
 import fastgd
 from fastgd import reference
-from fastgd.sources.memory import as_table
+from fastgd.sources.memory import open_block
 from fastgd.sources.sampling import Sampler
 from tests.problems import LAYOUTS, standard
 
 shapes = st.tuples(st.integers(1, 150), st.integers(1, 40))
+
+
+def moments_of(X, y, weights=None):
+    return open_block(X, y, weights, 2).moments()
 
 
 def assert_gradient_matches(X, y, rtol):
@@ -47,32 +51,34 @@ def test_float32_gradient_survives_values_whose_squares_overflow_it():
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@given(shape=shapes, n_targets=st.integers(1, 9))
+@given(shape=shapes, n_targets=st.integers(1, 30))
 def test_weighted_moments(layout, shape, n_targets):
     X, _ = standard(*shape)
     rng = np.random.default_rng(1)
     Y, weights = rng.random((len(X), n_targets)), rng.random(len(X))
-    moments = as_table(LAYOUTS[layout](X + 1e6), Y, weights).moments()
+    moments = moments_of(LAYOUTS[layout](X + 1e6), Y, weights)
     both = np.hstack([X + 1e6, Y])
     np.testing.assert_allclose(moments.mean, np.average(both, 0, weights))
-    np.testing.assert_allclose(
-        moments.covariance, np.cov(both.T, aweights=weights, ddof=0), atol=1e-9
-    )
+    expected = np.cov(both.T, aweights=weights, ddof=0)
+    np.testing.assert_allclose(moments.covariance, expected[:, : X.shape[1]], atol=1e-9)
+    np.testing.assert_allclose(moments.variance, expected.diagonal(), atol=1e-9)
 
 
 @pytest.mark.parametrize(("d", "dtype", "order"), [(1, "f4", "C"), (6, "f8", "C"), (3, "f4", "F")])
 def test_moments_of_many_narrow_rows(d, dtype, order):
     X, y = standard(2**20 + 5, d)
     X = (X + 100).astype(dtype, order)
-    moments = as_table(X, y).moments()
+    moments = moments_of(X, y)
     assert moments.weight == len(y)
-    np.testing.assert_allclose(moments.covariance, np.cov(X.T, y, ddof=0), atol=1e-10)
+    np.testing.assert_allclose(moments.covariance, np.cov(X.T, y, ddof=0)[:, :-1], atol=1e-10)
+    assert moments.variance[-1] == pytest.approx(y.var())
 
 
 def test_moments_merge():
     X, y = standard(100)
-    merged = as_table(X[:30], y[:30]).moments() + as_table(X[30:], y[30:]).moments()
-    np.testing.assert_allclose(merged.covariance, np.cov(X.T, y, ddof=0))
+    merged = moments_of(X[:30], y[:30]) + moments_of(X[30:], y[30:])
+    np.testing.assert_allclose(merged.covariance, np.cov(X.T, y, ddof=0)[:, :-1])
+    np.testing.assert_allclose(merged.variance, np.var([*X.T, y], axis=1))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

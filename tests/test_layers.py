@@ -1,4 +1,5 @@
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import fastgd
@@ -6,37 +7,57 @@ import fastgd
 PACKAGE = Path(fastgd.__file__).parent
 # From the bottom up. Everything else is a front end.
 LAYERS = [
-    {"errors", "arrays", "schedules", "storage", "progress", "lazy"},
+    {"errors", "arrays", "forks", "schedules", "storage", "progress", "lazy"},
     {"kernels"},
+    {"losses", "penalty"},
+    {"blocks", "tables"},
     {"sources"},
-    {"descent"},
+    {"solvers"},
 ]
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): ast.parse(path.read_text("utf-8"))
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imported_names(module):
+    """Those for annotations and those inside functions too."""
+    for node in ast.walk(MODULES[module]):
         if isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
 
 
-def height(name):
-    return next((i for i, layer in enumerate(LAYERS) if name in layer), len(LAYERS))
+def imported_modules(module):
+    names = [name[7:] for name in imported_names(module) if name.startswith("fastgd.")]
+    owners = [name.rpartition(".")[0] for name in names if name not in MODULES]
+    return {*names, *owners, *(f"{owner}.__init__" for owner in owners)} & MODULES.keys()
+
+
+def height(module):
+    top = module.split(".")[0]
+    return next((i for i, layer in enumerate(LAYERS) if top in layer), len(LAYERS))
 
 
 def test_imports_point_down():
-    upward = [
-        (path.name, name)
-        for path in PACKAGE.rglob("*.py")
-        for name in imports(path)
-        if name.startswith("fastgd.")
-        and height(name.split(".")[1]) > height(path.relative_to(PACKAGE).with_suffix("").parts[0])
-    ]
-    assert upward == []
+    pairs = [(module, other) for module in MODULES for other in imported_modules(module)]
+    assert len(pairs) > len(MODULES)
+    assert [(module, other) for module, other in pairs if height(other) > height(module)] == []
+
+
+def test_there_are_no_import_cycles():
+    order = TopologicalSorter({module: imported_modules(module) for module in MODULES})
+    assert set(order.static_order()) == MODULES.keys()
+
+
+def test_solvers_know_no_kind_of_source_or_block():
+    kinds = {"Dense", "Sparse", "CudaBlock", "MemorySource", "FileSource", "DaskSource"}
+    solvers = [module for module in MODULES if module.startswith("solvers.")]
+    assert not {name.split(".")[-1] for each in solvers for name in imported_names(each)} & kinds
 
 
 def test_the_reference_uses_no_kernel():
     assert not [
-        name for name in imports(PACKAGE / "reference.py") if "kernels" in name or "numba" in name
+        name for name in imported_names("reference") if "kernels" in name or "numba" in name
     ]

@@ -103,3 +103,38 @@ def test_callback_and_epoch_limit():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         minimize(**{"fun": parabola, "x0": 1.0} | arguments)
+
+
+def line_fit(x):
+    return lambda p: np.mean((p[0] * x + p[1] - 2 * x - 50) ** 2) + 1
+
+
+@pytest.mark.parametrize(
+    ("fun", "x0", "least"),
+    [
+        (line_fit(np.linspace(1e5, 1e6, 50)), [0, 0], 1),
+        (line_fit(np.linspace(1990, 2025, 50)), [0, 0], 1),
+        (line_fit(1.7e9 + np.linspace(0, 3e7, 50)), [0, 0], 1),
+        (lambda v: (v - 1e12) ** 2 + 1e16, 0.0, 1e16),
+        (lambda p: 1e12 * (p[0] - 1) ** 2 + 1e-6 * (p[1] - 1000) ** 2 + 1, [0, 0], 1),
+        (lambda p: (p[0] + p[1] - 1) ** 2 + 1, [3, 4], 1),
+        (lambda p: np.sum(10.0 ** np.linspace(-3, 6, 150) * (p - 1) ** 2) + 1, np.zeros(150), 1),
+    ],
+)
+def test_badly_scaled_functions(fun, x0, least):
+    result = minimize(fun, x0)
+    assert result.converged
+    assert result.fun == pytest.approx(least, rel=1e-7)
+    assert (np.diff(result.loss_history) <= 1e-13 * result.loss_history[1:]).all()
+
+
+def test_a_small_gradient_is_not_convergence():
+    scales = np.array([1e12, 1e-2])
+    with pytest.warns(ConvergenceWarning):
+        result = minimize(lambda p: scales @ (p - 1) ** 2, [0, 0], learning_rate=4e-13)
+    assert result.x == pytest.approx([1, 0], abs=1e-6)
+
+
+def test_a_saddle_point_is_not_a_minimum():
+    with pytest.warns(ConvergenceWarning, match="saddle"):
+        assert not minimize(lambda p: p[0] ** 2 + (p[1] ** 2 - 1) ** 2, [1, 0]).converged

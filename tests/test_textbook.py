@@ -12,7 +12,6 @@ from fastgd import ConvergenceWarning, DivergenceError, reference, schedules
 from tests.problems import (
     LAYOUTS,
     METHODS,
-    assert_optimal,
     assert_same_fit,
     least_squares,
     raw,
@@ -125,7 +124,8 @@ def test_stops_once_converged_whether_watched_or_not(method):
     watched = fastgd.solve(X, y, method=method, learning_rate=0.05, callback=lambda fit: False)
     assert fit.converged
     assert fit.n_epochs == watched.n_epochs < 300
-    assert_optimal(fit.loss, least_squares(X, y)[2], y, 1e-7 if method == "batch" else 6)
+    best = least_squares(X, y)[2]
+    assert fit.loss - best <= (1e-8 * best if method == "batch" else 1e-3 * y.var())
 
 
 @pytest.mark.parametrize("method", METHODS)

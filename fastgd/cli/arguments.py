@@ -1,28 +1,21 @@
 """The command line's flags."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import fastgd
-from fastgd import options, schedules
+from fastgd import schedules
+from fastgd.api import options
 
 SOLVE_FLAGS = (
-    *(
-        "method",
-        "learning_rate",
-        "n_epochs",
-        "tol",
-        "batch_size",
-        "sampling",
-        "init",
-        "fit_intercept",
-    ),
-    *("sample_weight", "l2", "l1", "validation", "seed", "n_threads", "checkpoint"),
+    *("method", "learning_rate", "n_epochs", "tol", "batch_size", "sampling", "init", "seed"),
+    *("fit_intercept", "sample_weight", "l2", "l1", "validation", "n_threads", "checkpoint"),
 )
 SCAN_FLAGS = ("target", "features", "drop", "text", "scheduler")
 READ_FLAGS = ("na", "separator", "decimal", "header", "date_format", "encoding")
 
-_SCHEDULES = {
+_SCHEDULES: dict[str, Callable[..., schedules.LearningRate]] = {
     "inverse-time": schedules.InverseTime,
     "power": schedules.Power,
     "exponential": schedules.Exponential,
@@ -34,19 +27,16 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
-def rate(text: str) -> Any:
+def rate(text: str) -> str | schedules.LearningRate:
     name, *numbers = text.split(":")
     if name in _SCHEDULES:
         return _SCHEDULES[name](*map(float, numbers))
     return text if text == "auto" else float(text)
 
 
-def tolerance(text: str) -> Any:
-    return (
-        {"auto": "auto", "none": None}[text.lower()]
-        if text.lower() in ("auto", "none")
-        else float(text)
-    )
+def tolerance(text: str) -> str | float | None:
+    word = text.lower()
+    return None if word == "none" else word if word == "auto" else float(text)
 
 
 def parser() -> argparse.ArgumentParser:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import fastgd
-from fastgd.cli import arguments, output, summary
-from fastgd.display import printable
+from fastgd.api.display import printable
+from fastgd.cli import arguments, output, report
 
 FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
 
@@ -56,8 +56,8 @@ def _fit(flags: dict[str, Any]) -> int:
         fit.save(flags["out"])
     if draw is not None:
         draw(fit)
-    facts = summary.as_dict(fit)
-    print(json.dumps(facts) if "json" in flags else summary.as_text(facts))
+    facts = report.as_dict(fit)
+    print(json.dumps(facts) if "json" in flags else report.as_text(facts))
     for warning in caught:
         if issubclass(warning.category, fastgd.ConvergenceWarning):
             _complain(warning.message)

@@ -4,7 +4,7 @@ import gzip
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def require_distinct(outputs: dict[str, str], inputs: Sequence[Path]) -> None:
         taken[path] = f"--{flag}"
 
 
-def loss_plotter(name: str) -> Callable[[Any], None]:
+def loss_plotter(name: str) -> Callable[[fastgd.Fit], None]:
     """Checks now that the picture can be made, and returns what saves it."""
     plot = fastgd.plot
     from matplotlib.figure import Figure
@@ -34,7 +34,7 @@ def loss_plotter(name: str) -> Callable[[Any], None]:
     if kind not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"--plot {name} must end in a picture format, such as .png, .svg or .pdf")
 
-    def save(fit: Any) -> None:
+    def save(fit: fastgd.Fit) -> None:
         plot.loss(fit, ax=figure.subplots())
         with storage.replacing(name) as temporary:
             figure.savefig(temporary, format=kind, dpi=150)
@@ -43,6 +43,8 @@ def loss_plotter(name: str) -> Callable[[Any], None]:
 
 
 def write_predictions(chunks: Iterable[np.ndarray], name: str | None) -> None:
+    from fastgd.tables.paths import PARQUET_SUFFIXES
+
     if name is None:
         _write_csv(chunks, sys.stdout.buffer)
         return
@@ -54,10 +56,10 @@ def write_predictions(chunks: Iterable[np.ndarray], name: str | None) -> None:
             with gzip.GzipFile("", "wb", 1, file) as zipped:
                 _write_csv(chunks, zipped)
         else:
-            (_write_parquet if suffix in (".parquet", ".pq", ".parq") else _write_csv)(chunks, file)
+            (_write_parquet if suffix in PARQUET_SUFFIXES else _write_csv)(chunks, file)
 
 
-def _write_csv(chunks: Iterable[np.ndarray], file: Any) -> None:
+def _write_csv(chunks: Iterable[np.ndarray], file: BinaryIO | gzip.GzipFile) -> None:
     import polars as pl
 
     file.write(b"prediction\n")
@@ -68,7 +70,7 @@ def _write_csv(chunks: Iterable[np.ndarray], file: Any) -> None:
         )
 
 
-def _write_parquet(chunks: Iterable[np.ndarray], file: Any) -> None:
+def _write_parquet(chunks: Iterable[np.ndarray], file: BinaryIO) -> None:
     import pyarrow as pa
     from pyarrow import parquet
 

@@ -2,14 +2,18 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
+
 _UNTHREADED_ORDER = 64  # BLAS starts no threads for matrices this small
+_UNTHREADED_LENGTH = 4096  # nor for vectors this short
 
 
 class _Limit:
@@ -18,7 +22,7 @@ class _Limit:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.holders = 0
-        self.limiter: Any = None
+        self.restore: Callable[[], None] = lambda: None
 
 
 _limit = _Limit()
@@ -27,7 +31,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _libraries() -> Any:
+def _libraries() -> "ThreadpoolController":
     import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be found)
     from threadpoolctl import ThreadpoolController
 
@@ -42,7 +46,7 @@ def serial_blas(order: int) -> Iterator[None]:
         return
     with _limit.lock:
         if _limit.holders == 0:
-            _limit.limiter = _libraries().limit(limits=1)
+            _limit.restore = _libraries().limit(limits=1).restore_original_limits
         _limit.holders += 1
     try:
         yield
@@ -50,18 +54,19 @@ def serial_blas(order: int) -> Iterator[None]:
         with _limit.lock:
             _limit.holders -= 1
             if _limit.holders == 0:
-                _limit.limiter.restore_original_limits()
+                _limit.restore()
 
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b`."""
-    order = max(*a.shape, *b.shape)
+    order = max(a.shape + b.shape)
     if order <= _UNTHREADED_ORDER:
         return a @ b
     with serial_blas(order):
         return a @ b
 
 
-def dots(a: np.ndarray, b: np.ndarray) -> Any:
+def dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Dot products along the last axis."""
-    return np.vecdot(a, b) if a.shape[-1] < 4096 else np.einsum("...j,...j->...", a, b)
+    is_short = a.shape[-1] < _UNTHREADED_LENGTH
+    return np.vecdot(a, b) if is_short else np.einsum("...j,...j->...", a, b)

@@ -1,75 +1,135 @@
 """How kernels are compiled and cached."""
 
 import hashlib
+import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Generic, ParamSpec, TypeVar, cast
 
-import numba
-import numpy as np
-from numba.extending import register_jitable
+from numba import config
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.cpu import CPUContext
+from numba.core.registry import CPUDispatcher
+from numba.core.types import Array, Type
+from numba.extending import overload
 
 from fastgd.kernels import threads
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # Full fastmath would assume away the NaN that tells us the input is bad.
 _ARITHMETIC = {"fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy"}
-
-# Numba only notices edits to a kernel's own file, not to the helpers that it calls.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-
-
-def inlined(function: Function) -> Function:
-    """Make a helper callable from kernels. It allocates nothing, so it counts no references."""
-    return cast(Function, register_jitable(forceinline=True, _nrt=False, **_ARITHMETIC)(function))
+_KERNEL = {"nopython": True, "nogil": True, "no_cfunc_wrapper": True, **_ARITHMETIC}
+_HELPER = {"forceinline": True, "_nrt": False, **_ARITHMETIC}  # helpers allocate nothing
 
 
-class Kernel:
-    """A function compiled on first use, once for each kind of arguments.
+def compiled_as(choose: Callable[..., object]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """In a kernel, a call of the function runs `choose(*its arguments' types)` instead."""
 
-    Passing None for an argument removes its branches at compile time, and the length of a tuple
-    is a compile-time constant.
-    """
+    def register(function: Callable[P, R]) -> Callable[P, R]:
+        overload(function, jit_options=_HELPER, strict=False)(lambda *kinds: choose(*kinds))
+        return function
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    return register
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a helper callable from kernels. An argument that is None removes its branches."""
+    return compiled_as(lambda *_: function)(function)
+
+
+def by_layout(for_c: Callable[P, R], for_fortran: Callable[P, R]) -> Callable[P, R]:
+    """One helper that is either of two, by the memory order of its first argument, or of its X."""
+
+    def either(*args: P.args, **kwargs: P.kwargs) -> R:
+        raise NotImplementedError("only kernels can call this")
+
+    def choose(first: Type, *_: Type) -> Callable[P, R]:
+        X = first if isinstance(first, Array) else first[0]
+        return for_c if X.layout == "C" else for_fortran
+
+    return compiled_as(choose)(either)
+
+
+class Kernel(Generic[P, R]):
+    """A function compiled on first use, once for each kind of arguments."""
+
+    def __init__(self, function: Callable[P, R]) -> None:
         self._function = function
-        self._variants: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run on the calling thread."""
-        return self._variant(args, parallel=False)(*args)
+        return cast(R, _dispatcher(self._function, False)(*args))
 
-    def across(self, n_threads: int, *args: Any) -> Any:
+    def across(self, n_threads: int, *args: P.args, **kwargs: P.kwargs) -> R:
         """Spread the kernel's `prange` over up to `n_threads` threads, when that is safe."""
         if n_threads == 1:
-            return self(*args)
+            return self(*args, **kwargs)
         with threads.pool(n_threads) as granted:
-            return self._variant(args, parallel=granted)(*args)
-
-    def _variant(self, args: tuple[Any, ...], parallel: bool) -> Callable[..., Any]:
-        key = (parallel, *map(_kind, args))
-        if key not in self._variants:
-            self._variants[key] = self._compile(key, parallel)
-        return self._variants[key]
-
-    def _compile(self, key: tuple[Any, ...], parallel: bool) -> Callable[..., Any]:
-        # Each variant has its own cache file: processes that share one can swap its entries.
-        function = types.FunctionType(self._function.__code__, self._function.__globals__)
-        digest = hashlib.sha256(_SOURCES + repr(key).encode()).hexdigest()[:16]
-        function.__qualname__ = f"{function.__name__}_{digest}"
-        jit: Any = numba.njit
-        options = {"nogil": True, "parallel": parallel, "no_cfunc_wrapper": True, **_ARITHMETIC}
-        try:
-            return cast(Callable[..., Any], jit(cache=True, **options)(function))
-        except RuntimeError:  # no writable cache directory
-            return cast(Callable[..., Any], jit(**options)(function))
+            return cast(R, _dispatcher(self._function, granted)(*args))
 
 
-def _kind(argument: Any) -> Any:
-    if type(argument) is np.ndarray:
-        return argument.dtype.char, argument.ndim, argument.flags.writeable
-    if type(argument) is tuple:
-        return tuple(map(_kind, argument))
-    return type(argument)
+@cache
+def _dispatcher(function: types.FunctionType, parallel: bool) -> CPUDispatcher:
+    copy = types.FunctionType(function.__code__, function.__globals__)
+    copy.__qualname__ += "_parallel" * parallel
+    dispatcher = _Dispatcher(copy, targetoptions={"parallel": parallel, **_KERNEL})
+    with suppress(RuntimeError):  # there is no folder to write to
+        dispatcher._cache = _Cache(copy)
+    return dispatcher
+
+
+class _Dispatcher(CPUDispatcher):
+    """Compiles even under NUMBA_DISABLE_JIT, as the vector intrinsics have no Python form."""
+
+    def compile(self, signature: Sequence[Type]) -> object:
+        with global_compiler_lock:
+            disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+            try:
+                return super().compile(signature)
+            finally:
+                config.DISABLE_JIT = disabled
+
+
+class _Cache(FunctionCache):
+    """A file for each variant, as processes that share one can swap its entries.
+
+    The cache only saves time, so no trouble with it may stop a fit.
+    """
+
+    def load_overload(self, signature: Sequence[Type], context: CPUContext) -> CompileResult:
+        # Numba notices edits to a kernel's own file, but not to its helpers or its loss.
+        losses = [_loss_source(kind) for kind in signature]
+        identity = signature, losses, context.codegen().magic_tuple(), _kernel_sources()
+        digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+        name = f"{self._impl.filename_base}-{digest}"
+        self._cache_file = IndexDataCacheFile(self._cache_path, name, digest)
+        with suppress(Exception):  # unpickling a damaged file can raise nearly anything
+            return super().load_overload(signature, context)
+
+    def save_overload(self, signature: Sequence[Type], compiled: CompileResult) -> None:
+        with suppress(OSError):
+            self.flush()  # the index may be the damaged file
+            super().save_overload(signature, compiled)
+
+
+@cache
+def _kernel_sources() -> str:
+    paths = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def _loss_source(kind: Type) -> object:
+    """A loss that was typed at a prompt has no file, so its bytecode stands in."""
+    formula = getattr(getattr(kind, "instance_class", None), "formula", None)
+    if formula is None:
+        return None
+    code = formula.__code__
+    path = Path(inspect.getfile(formula))
+    return path.read_bytes() if path.is_file() else (code.co_code, code.co_consts, code.co_names)

@@ -1,16 +1,17 @@
 """Looking over values for their extremes."""
 
-from typing import Any
-
 import numpy as np
 
 from fastgd.kernels.compiling import Kernel
+from fastgd.kernels.rows import Csr
 from fastgd.kernels.simd import lanes, load_first, prefetch, total, zeros_for
-from fastgd.kernels.sparse import Csr, entries, entry
+from fastgd.kernels.sparse import entries, entry
 
 
 @Kernel
-def widen_ranges(X: np.ndarray, weights: Any, low: np.ndarray, high: np.ndarray) -> None:
+def widen_ranges(
+    X: np.ndarray, weights: np.ndarray | None, low: np.ndarray, high: np.ndarray
+) -> None:
     """Stretch each column's bounds over the rows that have weight."""
     for i in range(len(X)):
         if weights is None or weights[i] > 0:
@@ -20,7 +21,9 @@ def widen_ranges(X: np.ndarray, weights: Any, low: np.ndarray, high: np.ndarray)
 
 
 @Kernel
-def widen_sparse_ranges(X: Csr, weights: Any, low: np.ndarray, high: np.ndarray) -> None:
+def widen_sparse_ranges(
+    X: Csr, weights: np.ndarray | None, low: np.ndarray, high: np.ndarray
+) -> None:
     """As `widen_ranges`. A column that some row does not store includes zero."""
     counts, n_rows = np.zeros(len(low), np.int64), 0
     for row in range(len(X[2]) - 1):
@@ -29,9 +32,9 @@ def widen_sparse_ranges(X: Csr, weights: Any, low: np.ndarray, high: np.ndarray)
             for position in entries(X, row):
                 j, x = entry(X, position)
                 low[j], high[j], counts[j] = min(low[j], x), max(high[j], x), counts[j] + 1
-    for j in range(len(low)):
-        if counts[j] < n_rows:
-            low[j], high[j] = min(low[j], 0.0), max(high[j], 0.0)
+    for column in range(len(low)):
+        if counts[column] < n_rows:
+            low[column], high[column] = min(low[column], 0.0), max(high[column], 0.0)
 
 
 @Kernel

@@ -1,17 +1,20 @@
-"""Weighted sums of products of the columns [x − shift, y − shift, 1] of dense rows.
+"""Weighted sums of products of the columns [x − shift, 1, y − shift] of dense rows.
 
 A tile of rows is repacked in panels of eight columns, `tile[panel, row, column]`, and then
-multiplied by itself in registers. Only the lower triangle is complete.
+multiplied by itself in registers. Only the lower triangle is complete. Targets need no products
+with each other, so the result has columns for the panels that hold x and 1, and a last panel in
+which each later one keeps its product with itself.
 """
-
-from typing import Any
 
 import numpy as np
 from numba import prange
 
-from fastgd.kernels.compiling import Kernel, inlined
+from fastgd.kernels.compiling import Kernel, by_layout, inlined
+from fastgd.kernels.gradient import Width
 from fastgd.kernels.quads import gathered, plus_products
+from fastgd.kernels.rows import Rows
 from fastgd.kernels.simd import (
+    Vector,
     item,
     lanes,
     load,
@@ -25,81 +28,93 @@ from fastgd.kernels.simd import (
 )
 
 PANEL = 8
+_NARROW_TILE = 2**14  # rows that are summed apart, to keep rounding small
+
+Span = tuple[int, int]
+"""The position of a tile's first row, and its number of rows."""
+Upcoming = tuple[int, int, int]
+"""Runs of eight cache lines of X to fetch: the first, the gap between them, and their number."""
 
 
 @inlined
-def _pack(
-    X: np.ndarray,
-    Y: np.ndarray,
-    weights: Any,
-    fortran: Any,
-    sample: Any,
-    start: int,
-    m: int,
-    shift: np.ndarray,
-    tile: np.ndarray,
-) -> None:
-    d, k, zero = X.shape[1], len(Y), zeros_for(tile)
-    panel_size = tile.shape[1] * PANEL
-    if fortran is None:
-        for i in range(m):
-            row, later = _row(sample, start + i), _row(sample, start + min(i + 4, m - 1))
-            for j in range(0, d, lanes(zero)):
-                if sample is not None:
-                    prefetch(X, later * d + j)
-                x = load_first(X, row * d + j, zero, d - j) - load_first(shift, j, zero, d - j)
-                store(tile, (j >> 3) * panel_size + i * PANEL + (j & 7), x)
-    else:
-        for j in range(d):
-            _pack_column(X, j * len(X), sample, start, m, shift[j], tile, j)
-    for t in range(k):
-        _pack_column(Y, t * len(X), sample, start, m, shift[d + t], tile, d + t)
-    ones = tile[(d + k) >> 3]
-    for i in range(m):
-        ones[i, (d + k) & 7] = 1.0
-    if weights is not None:
-        for i in range(m):
-            root = np.sqrt(item(weights, _row(sample, start + i)))
-            for j in range(0, d + k + 1, lanes(zero)):
-                place = (j >> 3) * panel_size + i * PANEL + (j & 7)
-                store(tile, place, load(tile, place, zero) * root)
-
-
-@inlined
-def _row(sample: Any, position: int) -> Any:
+def _row(sample: np.ndarray | None, position: int) -> int:
     return position if sample is None else item(sample, position)
 
 
 @inlined
 def _pack_column(
-    source: np.ndarray,
-    offset: int,
-    sample: Any,
-    start: int,
-    m: int,
+    column: np.ndarray,
+    sample: np.ndarray | None,
+    span: Span,
     shift: float,
     tile: np.ndarray,
     j: int,
 ) -> None:
     panel = tile[j >> 3]
+    for i in range(span[1]):
+        panel[i, j & 7] = item(column, _row(sample, span[0] + i)) - shift
+
+
+def _pack_c_order(
+    X: np.ndarray, sample: np.ndarray | None, span: Span, shift: np.ndarray, tile: np.ndarray
+) -> Upcoming:
+    (start, m), d, zero, panel_size = span, X.shape[1], zeros_for(tile), tile.shape[1] * PANEL
     for i in range(m):
-        panel[i, j & 7] = item(source, offset + _row(sample, start + i)) - shift
+        row, later = _row(sample, start + i), _row(sample, start + min(i + 4, m - 1))
+        for j in range(0, d, lanes(zero)):
+            if sample is not None:
+                prefetch(X, later * d + j)
+            x = load_first(X, row * d + j, zero, d - j) - load_first(shift, j, zero, d - j)
+            store(tile, (j >> 3) * panel_size + i * PANEL + (j & 7), x)
+    gap = 512 // X.itemsize
+    return (start + m) * d, gap, m * d // gap + 1 if sample is None else 0
+
+
+def _pack_fortran_order(
+    X: np.ndarray, sample: np.ndarray | None, span: Span, shift: np.ndarray, tile: np.ndarray
+) -> Upcoming:
+    for j in range(X.shape[1]):
+        _pack_column(X[:, j], sample, span, shift[j], tile, j)
+    return span[0] + span[1], len(X), X.shape[1] if sample is None else 0
+
+
+_pack_features = by_layout(_pack_c_order, _pack_fortran_order)
 
 
 @inlined
-def _multiply(
-    tile: np.ndarray, m: int, gram: np.ndarray, X: np.ndarray, upcoming: int, gap: int, n_runs: int
-) -> None:
-    """Add tileᵀ·tile to `gram`.
+def _pack(
+    rows: Rows, sample: np.ndarray | None, span: Span, shift: np.ndarray, tile: np.ndarray
+) -> Upcoming:
+    d, upcoming = rows.X.shape[1], _pack_features(rows.X, sample, span, shift, tile)
+    ones = tile[d >> 3]
+    for i in range(span[1]):
+        ones[i, d & 7] = 1.0
+    for t in range(len(rows.y)):
+        _pack_column(rows.y[t], sample, span, shift[d + t], tile, d + 1 + t)
+    _weigh(rows.weights, span, len(shift) + 1, tile)
+    return upcoming
 
-    Meanwhile fetch `n_runs` runs of eight cache lines of X, `gap` apart, from `upcoming` on.
-    """
-    zero, width = zeros_for(tile), gram.shape[1]
-    line = 64 // X.itemsize
+
+@inlined
+def _weigh(weights: np.ndarray | None, span: Span, width: int, tile: np.ndarray) -> None:
+    if weights is not None:
+        zero, panel_size = zeros_for(tile), tile.shape[1] * PANEL
+        for i in range(span[1]):
+            root = np.sqrt(item(weights, span[0] + i))
+            for j in range(0, width, lanes(zero)):
+                place = (j >> 3) * panel_size + i * PANEL + (j & 7)
+                store(tile, place, load(tile, place, zero) * root)
+
+
+@inlined
+def _multiply(tile: np.ndarray, m: int, gram: np.ndarray, X: np.ndarray, fetch: Upcoming) -> None:
+    """Add tileᵀ·tile to `gram`, and meanwhile fetch the next tile of X."""
+    zero, width, line = zeros_for(tile), gram.shape[1], 64 // X.itemsize
+    upcoming, gap, n_runs = fetch
     for p in range(len(tile)):
         left = tile[p]
-        for j in range(0, (p + 1) * PANEL, lanes(zero)):
-            right = tile[j >> 3]
+        for j in range(0, min((p + 1) * PANEL, width), lanes(zero)):
+            right = left if j >= width - PANEL else tile[j >> 3]
             top = bottom = (zero, zero, zero, zero)
             for row in range(m):
                 prefetch(X, upcoming + (row >> 3) * gap + (row & 7) * line)
@@ -116,72 +131,70 @@ def _multiply(
 
 @Kernel
 def gram_parts(
-    X: np.ndarray,
-    Y: np.ndarray,
-    weights: Any,
-    fortran: Any,
-    sample: Any,
+    rows: Rows,
+    sample: np.ndarray | None,
     bounds: np.ndarray,
     shift: np.ndarray,
     tiles: np.ndarray,
     grams: np.ndarray,
 ) -> None:
-    """Add the products of the rows between `bounds`, of X or of `sample`, to `grams[part]`."""
-    d, height = X.shape[1], tiles.shape[2] - 1  # a spare row keeps panels in different cache sets
+    """Add the products of the rows between `bounds` to `grams[part]`.
+
+    With a `sample` of row numbers, which takes no weights, the bounds are positions in it.
+    """
+    height = tiles.shape[2] - 1  # a spare row keeps panels in different cache sets
     for p in prange(len(bounds) - 1):
         for start in range(bounds[p], bounds[p + 1], height):
             m = min(height, bounds[p + 1] - start)
-            _pack(X, Y, weights, fortran, sample, start, m, shift, tiles[p])
-            if fortran is not None:
-                upcoming, gap, n_runs = start + m, len(X), d
-            else:
-                upcoming, gap = (start + m) * d, 512 // X.itemsize
-                n_runs = m * d // gap + 1
-            _multiply(tiles[p], m, grams[p], X, upcoming, gap, n_runs if sample is None else 0)
+            upcoming = _pack(rows, sample, (start, m), shift, tiles[p])
+            _multiply(tiles[p], m, grams[p], rows.X, upcoming)
+
+
+def _lanes_of_c_order(X: np.ndarray, i: int, like: Vector, width: Width) -> tuple[Vector, ...]:
+    for j in range(len(width)):
+        prefetch(X, i * len(width) + j * lanes(like) + 4096 // X.itemsize)
+    return load_columns(X, i * len(width), like, width)
+
+
+def _lanes_of_fortran_order(
+    X: np.ndarray, i: int, like: Vector, width: Width
+) -> tuple[Vector, ...]:
+    for j in range(len(width)):
+        prefetch(X, j * len(X) + i + 4096 // X.itemsize)
+    return load_runs(X, i, like, width, len(X))
+
+
+_lanes_of = by_layout(_lanes_of_c_order, _lanes_of_fortran_order)
 
 
 @inlined
 def _narrow_products(
-    X: np.ndarray,
-    y: np.ndarray,
-    width: tuple[int, ...],
-    fortran: Any,
-    start: int,
-    stop: int,
-    shift: np.ndarray,
-    sums: np.ndarray,
-    gram: np.ndarray,
+    rows: Rows, width: Width, span: Span, shift: np.ndarray, sums: np.ndarray, gram: np.ndarray
 ) -> None:
     d, zero = len(width), zeros_for(sums)
-    step, ahead = lanes(zero), 4096 // X.itemsize
-    for i in range(start, stop, step):
-        prefetch(y, i + ahead)
-        if fortran is None:
-            features = load_columns(X, i * d, zero, width)
-        else:
-            features = load_runs(X, i, zero, width, len(X))
-        columns = (*features, load(y, i, zero))
+    step, ones = lanes(zero), d + 1
+    for i in range(span[0], span[0] + span[1], step):
+        prefetch(rows.y, i + 4096 // rows.X.itemsize)
+        columns = (*_lanes_of(rows.X, i, zero, width), load(rows.y, i, zero))
         for a in range(d + 1):
-            prefetch(X, ahead + (i * d + a * step if fortran is None else a * len(X) + i))
             value = columns[a] - item(shift, a)
             for b in range(a + 1):
                 place = (a * PANEL + b) * step
                 store(sums, place, load(sums, place, zero) + value * (columns[b] - item(shift, b)))
-            place = ((d + 1) * PANEL + a) * step
+            place = (ones * PANEL + a) * step
             store(sums, place, load(sums, place, zero) + value)
     for a in range(d + 2):
-        for b in range(d + 1):
-            gram[a, b] += total(load(sums, (a * PANEL + b) * step, zero))
+        for b in range(min(a, d) + 1):
+            i, j = d if a == ones else a + (a == d), b + (b == d)  # in the result, 1 precedes y
+            gram[max(i, j), min(i, j)] += total(load(sums, (a * PANEL + b) * step, zero))
             store(sums, (a * PANEL + b) * step, zero)
-    gram[d + 1, d + 1] += stop - start
+    gram[d, d] += span[1]
 
 
 @Kernel
 def narrow_gram_parts(
-    X: np.ndarray,
-    y: np.ndarray,
-    width: tuple[int, ...],
-    fortran: Any,
+    rows: Rows,
+    width: Width,
     bounds: np.ndarray,
     shift: np.ndarray,
     tiles: np.ndarray,
@@ -189,6 +202,6 @@ def narrow_gram_parts(
 ) -> None:
     """As `gram_parts`, for unweighted rows that fit one panel. They go one to a lane."""
     for p in prange(len(bounds) - 1):
-        for start in range(bounds[p], bounds[p + 1], 2**14):
-            stop = min(start + 2**14, bounds[p + 1])
-            _narrow_products(X, y, width, fortran, start, stop, shift, tiles[p], grams[p])
+        for start in range(bounds[p], bounds[p + 1], _NARROW_TILE):
+            span = start, min(_NARROW_TILE, bounds[p + 1] - start)
+            _narrow_products(rows, width, span, shift, tiles[p], grams[p])

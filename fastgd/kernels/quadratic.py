@@ -3,8 +3,8 @@
 import numpy as np
 
 from fastgd.kernels.compiling import Kernel
-from fastgd.kernels.losses import soft_threshold
-from fastgd.kernels.steps import rate_at, record
+from fastgd.kernels.elementwise import soft_threshold
+from fastgd.kernels.updates import rate_at, record
 
 
 @Kernel
@@ -23,21 +23,22 @@ def coordinate_sweeps(
 
 @Kernel
 def moment_steps(
-    mean: np.ndarray,
-    covariance: np.ndarray,
+    moments: tuple[np.ndarray, np.ndarray, np.ndarray],
     target: int,
     rates: np.ndarray,
-    l2: np.ndarray,
-    l1: np.ndarray,
+    penalty: np.ndarray,
     fit_intercept: bool,
     params: np.ndarray,
-    slope: np.ndarray,
     trail: np.ndarray,
 ) -> None:
-    """Textbook batch epochs, for the column `target` of the moments. `trail` is as in `steps`."""
-    d, with_y = len(params) - 1, covariance[target]
+    """Textbook batch epochs of the squared loss, given the means, variances and covariances.
+
+    `penalty` is each column's l2 and l1, and `trail` is as in `updates`.
+    """
+    mean, variance, covariance = moments
+    d, with_y, slope = len(params) - 1, covariance[target], trail[-1]  # free until the last epoch
     for epoch in range(len(trail)):
-        bias, loss = params[d] - mean[target], with_y[target]
+        bias, loss = params[d] - mean[target], variance[target]
         for j in range(d):
             row, dot = covariance[j], 0.0
             for i in range(d):
@@ -47,7 +48,7 @@ def moment_steps(
             loss += params[j] * (slope[j] - with_y[j])
         rate = rate_at(rates, epoch)
         for j in range(d):
-            gradient = 2 * (slope[j] + bias * mean[j] + l2[j] * params[j])
-            params[j] = soft_threshold(params[j] - rate * gradient, rate * l1[j])
+            gradient = 2 * (slope[j] + bias * mean[j] + penalty[0, j] * params[j])
+            params[j] = soft_threshold(params[j] - rate * gradient, rate * penalty[1, j])
         params[d] -= 2 * rate * bias * fit_intercept
         record(trail[epoch], params, params[d], loss + bias**2)

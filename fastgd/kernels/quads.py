@@ -4,14 +4,13 @@ A quad is a tuple of four flat offsets. Sharing each load of the other operand f
 lets a core keep up with memory. That operand is padded to whole vectors.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastgd.kernels.compiling import inlined
-from fastgd.kernels.simd import item, load, load_first, prefetch, store
+from fastgd.kernels.simd import Vector, item, load, load_first, prefetch, store
 
 Quad = tuple[int, int, int, int]
+Vectors = tuple[Vector, Vector, Vector, Vector]
 
 
 @inlined
@@ -27,7 +26,7 @@ def scaled(quad: Quad, by: int, offset: int) -> Quad:
 
 
 @inlined
-def gathered(array: np.ndarray, quad: Quad) -> Any:
+def gathered(array: np.ndarray, quad: Quad) -> tuple:
     return item(array, quad[0]), item(array, quad[1]), item(array, quad[2]), item(array, quad[3])
 
 
@@ -40,7 +39,7 @@ def prefetch_quad(array: np.ndarray, quad: Quad, offset: int) -> None:
 
 
 @inlined
-def load_quad(X: np.ndarray, quad: Quad, j: int, length: int, like: Any) -> Any:
+def load_quad(X: np.ndarray, quad: Quad, j: int, length: int, like: Vector) -> Vectors:
     """The vector at position j of each run, with zeros past the runs' length."""
     return (
         load_first(X, quad[0] + j, like, length - j),
@@ -51,19 +50,19 @@ def load_quad(X: np.ndarray, quad: Quad, j: int, length: int, like: Any) -> Any:
 
 
 @inlined
-def minus(runs: Any, centres: Any) -> Any:
+def minus(runs: Vectors, centres: Vectors) -> Vectors:
     return runs[0] - centres[0], runs[1] - centres[1], runs[2] - centres[2], runs[3] - centres[3]
 
 
 @inlined
-def plus_products(sums: Any, runs: Any, factor: Any) -> Any:
+def plus_products(sums: Vectors, runs: Vectors, factor: Vector) -> Vectors:
     """One step of four dot products."""
     a, b, c, d = runs
     return sums[0] + a * factor, sums[1] + b * factor, sums[2] + c * factor, sums[3] + d * factor
 
 
 @inlined
-def add_combination(out: np.ndarray, j: int, runs: Any, factors: Any) -> None:
+def add_combination(out: np.ndarray, j: int, runs: Vectors, factors: Vectors | Vector) -> None:
     """Add the four vectors, each times its factor, to `out` at position j."""
     a, b, c, d = runs
     change = a * factors[0] + b * factors[1] + c * factors[2] + d * factors[3]

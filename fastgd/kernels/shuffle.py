@@ -1,7 +1,5 @@
 """Random row orders that can be computed a piece at a time, in cache, with no state."""
 
-from typing import Any
-
 import numpy as np
 from numpy import uint32, uint64
 
@@ -9,7 +7,7 @@ from fastgd.kernels.compiling import Kernel, inlined
 
 
 @inlined
-def _mix64(value: Any) -> Any:
+def _mix64(value: uint64) -> uint64:
     """The SplitMix64 output function."""
     value = (value + uint64(1)) * uint64(0x9E3779B97F4A7C15)
     value = (value ^ (value >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
@@ -18,14 +16,14 @@ def _mix64(value: Any) -> Any:
 
 
 @inlined
-def _mix32(value: Any, key: Any) -> Any:
+def _mix32(value: uint32, key: uint32) -> uint32:
     value = uint32(uint32(value + key) * uint32(0x9E3779B1))
     value = uint32(uint32(value ^ (value >> uint32(15))) * uint32(0x85EBCA6B))
     return uint32(value ^ (value >> uint32(13)))
 
 
 @inlined
-def _permute(position: Any, bits: Any, n_high: Any, keys: Any) -> Any:
+def _permute(position: uint64, bits: uint64, n_high: uint32, keys: tuple[uint64, uint64]) -> uint64:
     """A four-round Feistel network: a bijection on range(n_high << bits)."""
     mask = uint32((uint64(1) << bits) - uint64(1))
     high, low = uint32(position >> bits), uint32(position & mask)

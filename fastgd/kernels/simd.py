@@ -7,19 +7,16 @@ stores take a contiguous array and a flat index, and check no bounds.
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
-from numba.extending import (
-    intrinsic,
-    lower_builtin,
-    models,
-    register_model,
-    type_callable,
-)
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import DTypeLike
 
 LINE_BYTES = 64
 _FEATURES = (
@@ -32,8 +29,13 @@ VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
 _FLAGS = ("contract", "nsz")
 _I32 = ir.IntType(32)
 
+Vector = np.ndarray
+"""In annotations, a vector passes for the short array that it behaves like."""
+_Values = TypeVar("_Values", float, np.ndarray)
+Intrinsic = tuple[Signature, Callable[..., ir.Value]]
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> np.ndarray:
     """Zeros that start on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + LINE_BYTES, np.uint8)
@@ -45,68 +47,74 @@ def padded(length: int) -> int:
     return -(-length // 16) * 16
 
 
-class Vector(types.Type):
+class VectorType(types.Type):
     """The Numba type of `count` floats held in registers."""
 
-    def __init__(self, dtype: Any, count: int) -> None:
+    def __init__(self, dtype: types.Float, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(name=f"Vector({dtype}, {count})")
 
 
-@register_model(Vector)
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        element = manager.lookup(vector.dtype).get_value_type()
+    def __init__(self, manager: object, vector: VectorType) -> None:
+        element = ir.DoubleType() if vector.dtype.bitwidth == 64 else ir.FloatType()
         super().__init__(manager, vector, ir.VectorType(element, vector.count))
 
 
 class _Emitter:
     """The few LLVM idioms that the intrinsics below are made of."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> None:
         self.context, self.builder = context, builder
         self.types, self.values, self.result = signature.args, values, signature.return_type
 
-    def call(self, name: str, result: Any, *args: Any) -> Any:
+    def call(self, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
         prototype = ir.FunctionType(result, [arg.type for arg in args])
         function = cgutils.get_or_insert_function(self.builder.module, prototype, name)
         return self.builder.call(function, args)
 
-    def shuffle(self, first: Any, second: Any, picks: Sequence[int]) -> Any:
+    def shuffle(self, first: ir.Value, second: ir.Value, picks: Sequence[int]) -> ir.Value:
         mask = ir.Constant(ir.VectorType(_I32, len(picks)), list(picks))
         return self.builder.shuffle_vector(first, second, mask)
 
-    def repeat(self, scalar: Any, count: int) -> Any:
+    def repeat(self, scalar: ir.Value, count: int) -> ir.Value:
         empty = ir.Constant(ir.VectorType(scalar.type, count), None)
         return self.shuffle(self.builder.insert_element(empty, scalar, _I32(0)), empty, [0] * count)
 
-    def argument(self, position: int, as_type: Any) -> Any:
+    def argument(self, position: int, as_type: types.Type) -> ir.Value:
         """An argument, converted, and broadcast if a scalar stands for a vector."""
         value, kind = self.values[position], self.types[position]
-        if isinstance(kind, Vector):
+        if isinstance(kind, VectorType):
             return self.convert(value, kind.dtype, as_type.dtype)
-        if isinstance(as_type, Vector):
+        if isinstance(as_type, VectorType):
             return self.repeat(self.argument(position, as_type.dtype), as_type.count)
         return self.context.cast(self.builder, value, kind, as_type)
 
-    def convert(self, vector: Any, source: Any, target: Any) -> Any:
+    def convert(self, vector: ir.Value, source: types.Float, target: types.Float) -> ir.Value:
         if source == target:
             return vector
         change = self.builder.fpext if target.bitwidth > source.bitwidth else self.builder.fptrunc
         return change(vector, ir.VectorType(self.context.get_value_type(target), vector.type.count))
 
-    def address(self, count: int) -> tuple[Any, Any]:
+    def address(self, count: int) -> tuple[ir.Value, ir.Type]:
         """A pointer to `count` elements at (array, index), the first two arguments; their type."""
         array = self.context.make_array(self.types[0])(self.context, self.builder, self.values[0])
         kind = ir.VectorType(self.context.get_data_type(self.types[0].dtype), count)
         pointer = self.builder.gep(array.data, [self.argument(1, types.intp)])
         return self.builder.bitcast(pointer, kind.as_pointer()), kind
 
-    def first_lanes(self, position: int, count: int) -> Any:
+    def first_lanes(self, position: int, count: int) -> ir.Value:
         limit = self.repeat(self.argument(position, types.int32), count)
         return self.builder.icmp_signed("<", ir.Constant(limit.type, list(range(count))), limit)
 
-    def transpose(self, vectors: list[Any]) -> list[Any]:
+    def transpose(self, vectors: list[ir.Value]) -> list[ir.Value]:
         """Deal the elements of d consecutive vectors out to d columns."""
         d, count = len(vectors), vectors[0].type.count
         if d % 2 == 0:  # even and odd elements are two such problems of half the width
@@ -126,7 +134,7 @@ class _Emitter:
             columns.append(self.shuffle(column, column, [place % count for place in places]))
         return columns
 
-    def fold(self, first: Any, second: Any, run: int) -> Any:
+    def fold(self, first: ir.Value, second: ir.Value, run: int) -> ir.Value:
         """Add neighbouring runs of lanes, and interleave the two vectors' sums."""
         count = first.type.count
         low = [i if i // run % 2 == 0 else count + i - run for i in range(count)]
@@ -135,7 +143,7 @@ class _Emitter:
             self.shuffle(first, second, low), self.shuffle(first, second, high)
         )
 
-    def narrow(self, vector: Any, count: int) -> Any:
+    def narrow(self, vector: ir.Value, count: int) -> ir.Value:
         """Add the two halves of a vector until `count` lanes are left."""
         while (size := vector.type.count) > count:
             low = self.shuffle(vector, vector, range(size // 2))
@@ -143,29 +151,29 @@ class _Emitter:
         return vector
 
 
-def _emitting(signature: Any, body: Callable[[_Emitter], Any]) -> tuple[Any, Any]:
+def _emitting(signature: Signature, body: Callable[[_Emitter], ir.Value]) -> Intrinsic:
     return signature, lambda *codegen_args: body(_Emitter(*codegen_args))
 
 
 @intrinsic
-def zeros_for(_: Any, array: Any) -> Any:
+def zeros_for(_: object, array: types.Array) -> Intrinsic:
     """A full register of zeros in the array's dtype."""
-    vector = Vector(array.dtype, VECTOR_BYTES * 8 // array.dtype.bitwidth)
+    vector = VectorType(array.dtype, VECTOR_BYTES * 8 // array.dtype.bitwidth)
     return _emitting(vector(array), lambda e: ir.Constant(e.context.get_value_type(vector), None))
 
 
 @intrinsic
-def lanes(_: Any, vector: Any) -> Any:
+def lanes(_: object, vector: VectorType) -> Intrinsic:
     """The number of lanes, as a constant."""
     return _emitting(types.intp(vector), lambda e: e.context.get_constant(types.intp, vector.count))
 
 
 @intrinsic
-def pack(_: Any, array: Any, scalars: Any) -> Any:
+def pack(_: object, array: types.Array, scalars: types.BaseTuple) -> Intrinsic:
     """A tuple of scalars as a vector in the array's dtype."""
-    vector = Vector(array.dtype, len(scalars))
+    vector = VectorType(array.dtype, len(scalars))
 
-    def body(e: _Emitter) -> Any:
+    def body(e: _Emitter) -> ir.Value:
         packed = ir.Constant(e.context.get_value_type(vector), None)
         for lane, kind in enumerate(scalars):
             scalar = e.builder.extract_value(e.values[1], lane)
@@ -177,30 +185,37 @@ def pack(_: Any, array: Any, scalars: Any) -> Any:
 
 
 @intrinsic
-def item(_: Any, array: Any, index: Any) -> Any:
+def item(_: object, array: types.Array, index: types.Integer) -> Intrinsic:
     """`array.flat[index]`, without the test for a negative index."""
 
-    def body(e: _Emitter) -> Any:
+    def body(e: _Emitter) -> ir.Value:
         return e.builder.extract_element(e.builder.load(e.address(1)[0], align=1), _I32(0))
 
     return _emitting(array.dtype(array, index), body)
 
 
 @intrinsic
-def load(_: Any, array: Any, index: Any, like: Any) -> Any:
-    """The elements from `index` on, as a vector of the same type as `like`."""
+def load(_: object, array: types.Array, index: types.Integer, like: VectorType) -> Intrinsic:
+    """The elements from `index` on, as a vector of the same type as `like`.
 
-    def body(e: _Emitter) -> Any:
+    A number in place of the array stands for each of its elements.
+    """
+
+    def body(e: _Emitter) -> ir.Value:
+        if isinstance(array, types.Number):
+            return e.argument(0, like)
         return e.convert(e.builder.load(e.address(like.count)[0], align=1), array.dtype, like.dtype)
 
     return _emitting(like(array, index, like), body)
 
 
 @intrinsic
-def load_first(_: Any, array: Any, index: Any, like: Any, count: Any) -> Any:
+def load_first(
+    _: object, array: types.Array, index: types.Integer, like: VectorType, count: types.Integer
+) -> Intrinsic:
     """As `load`, but lanes from `count` on are zero and their memory is not touched."""
 
-    def body(e: _Emitter) -> Any:
+    def body(e: _Emitter) -> ir.Value:
         pointer, kind = e.address(like.count)
         name = f"llvm.masked.load.v{like.count}f{array.dtype.bitwidth}.p0"
         operands = pointer, _I32(1), e.first_lanes(3, like.count), ir.Constant(kind, None)
@@ -220,12 +235,14 @@ def load_first(_: Any, array: Any, index: Any, like: Any, count: Any) -> Any:
 
 
 @intrinsic
-def load_columns(_: Any, array: Any, index: Any, like: Any, width: Any) -> Any:
+def load_columns(
+    _: object, array: types.Array, index: types.Integer, like: VectorType, width: types.BaseTuple
+) -> Intrinsic:
     """Transpose one row per lane, from `index` on, into a tuple of `len(width)` column vectors."""
     d, count = len(width), like.count
     columns = types.UniTuple(like, d)
 
-    def body(e: _Emitter) -> Any:
+    def body(e: _Emitter) -> ir.Value:
         pointer = e.address(count)[0]
         loaded = [e.builder.load(e.builder.gep(pointer, [_I32(j)]), align=1) for j in range(d)]
         vectors = [e.convert(v, array.dtype, like.dtype) for v in e.transpose(loaded)]
@@ -235,11 +252,18 @@ def load_columns(_: Any, array: Any, index: Any, like: Any, width: Any) -> Any:
 
 
 @intrinsic
-def load_runs(_: Any, array: Any, index: Any, like: Any, width: Any, gap: Any) -> Any:
+def load_runs(
+    _: object,
+    array: types.Array,
+    index: types.Integer,
+    like: VectorType,
+    width: types.BaseTuple,
+    gap: types.Integer,
+) -> Intrinsic:
     """As `load_columns` for Fortran order: `len(width)` vectors, `gap` elements apart."""
     runs = types.UniTuple(like, len(width))
 
-    def body(e: _Emitter) -> Any:
+    def body(e: _Emitter) -> ir.Value:
         (pointer, kind), vectors = e.address(like.count), []
         for _ in range(len(width)):
             vectors.append(e.convert(e.builder.load(pointer, align=1), array.dtype, like.dtype))
@@ -251,10 +275,10 @@ def load_runs(_: Any, array: Any, index: Any, like: Any, width: Any, gap: Any) -
 
 
 @intrinsic
-def keep_first(_: Any, vector: Any, count: Any) -> Any:
+def keep_first(_: object, vector: VectorType, count: types.Integer) -> Intrinsic:
     """Zero the lanes from `count` on."""
 
-    def body(e: _Emitter) -> Any:
+    def body(e: _Emitter) -> ir.Value:
         zeros = ir.Constant(e.values[0].type, None)
         return e.builder.select(e.first_lanes(1, vector.count), e.values[0], zeros)
 
@@ -262,7 +286,7 @@ def keep_first(_: Any, vector: Any, count: Any) -> Any:
 
 
 @intrinsic
-def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+def store(_: object, array: types.Array, index: types.Integer, vector: VectorType) -> Intrinsic:
     """Write a vector from `index` on."""
 
     def body(e: _Emitter) -> None:
@@ -272,7 +296,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
+def prefetch(_: object, array: types.Array, index: types.Integer) -> Intrinsic:
     """Start fetching an element's cache line. Harmless out of bounds."""
 
     def body(e: _Emitter) -> None:
@@ -284,67 +308,83 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def total(_: Any, vector: Any) -> Any:
+def total(_: object, vector: VectorType) -> Intrinsic:
     """The sum of the lanes."""
 
-    def body(e: _Emitter) -> Any:
+    def body(e: _Emitter) -> ir.Value:
         return e.builder.extract_element(e.narrow(e.values[0], 1), _I32(0))
 
     return _emitting(vector.dtype(vector), body)
 
 
 @intrinsic
-def totals(_: Any, vectors: Any) -> Any:
+def totals(_: object, vectors: types.BaseTuple) -> Intrinsic:
     """The sums of a tuple of vectors, as one vector. Far cheaper than a `total` of each."""
     count = len(vectors)
 
-    def body(e: _Emitter) -> Any:
+    def body(e: _Emitter) -> ir.Value:
         sums, run = cgutils.unpack_tuple(e.builder, e.values[0]), 1
         while len(sums) > 1:
             sums = [e.fold(a, b, run) for a, b in zip(sums[::2], sums[1::2], strict=True)]
             run *= 2
         return e.narrow(sums[0], count)
 
-    return _emitting(Vector(vectors.dtype.dtype, count)(vectors), body)
+    return _emitting(VectorType(vectors.dtype.dtype, count)(vectors), body)
 
 
-@intrinsic
-def clamp(_: Any, value: Any, low: Any, high: Any) -> Any:
-    """Limit a scalar or a vector to [low, high]. NaN stays NaN."""
-
-    def body(e: _Emitter) -> Any:
-        result = e.values[0]
-        for beyond, limit in (("<", e.argument(1, value)), (">", e.argument(2, value))):
-            result = e.builder.select(e.builder.fcmp_ordered(beyond, result, limit), limit, result)
-        return result
-
-    return _emitting(value(value, low, high), body)
+def clamp(value: _Values, low: _Values | float, high: _Values | float) -> _Values:
+    """Limit to [low, high]. NaN stays NaN."""
+    return np.clip(value, low, high)
 
 
-@type_callable(operator.getitem)
-def _lane_type(_: Any) -> Any:
-    return lambda vector, lane: vector.dtype if isinstance(vector, Vector) else None
+def sign(value: _Values) -> _Values:
+    """1, 0 or −1."""
+    return np.sign(value)
 
 
-@lower_builtin(operator.getitem, Vector, types.Integer)
-def _lane(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.extract_element(*values)
+def _emit_clamp(e: _Emitter) -> ir.Value:
+    result = e.values[0]
+    for beyond, limit in (("<", e.argument(1, e.result)), (">", e.argument(2, e.result))):
+        result = e.builder.select(e.builder.fcmp_ordered(beyond, result, limit), limit, result)
+    return result
 
 
-def _define_arithmetic(instruction: str, *operators: Any) -> None:
-    def result_type(_: Any) -> Any:
-        return lambda a, b: next((kind for kind in (a, b) if isinstance(kind, Vector)), None)
+def _emit_sign(e: _Emitter) -> ir.Value:
+    result = value = e.values[0]
+    zero = ir.Constant(value.type, None)
+    for side, unit in (("<", -1.0), (">", 1.0)):
+        is_beyond = e.builder.fcmp_ordered(side, value, zero)
+        result = e.builder.select(is_beyond, ir.Constant(value.type, unit), result)
+    return result
 
-    def body(e: _Emitter) -> Any:
+
+def _lower(function: object, body: Callable[[_Emitter], ir.Value], *kinds: object) -> None:
+    lower_builtin(function, *kinds)(lambda *codegen_args: body(_Emitter(*codegen_args)))
+
+
+def _define_arithmetic(instruction: str, *operators: object) -> None:
+    def result_type(a: types.Type, b: types.Type) -> VectorType | None:
+        return next((kind for kind in (a, b) if isinstance(kind, VectorType)), None)
+
+    def body(e: _Emitter) -> ir.Value:
         operands = e.argument(0, e.result), e.argument(1, e.result)
         return getattr(e.builder, instruction)(*operands, flags=_FLAGS)
 
     for function in operators:
-        type_callable(function)(result_type)
-        for pair in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
-            lower_builtin(function, *pair)(lambda *codegen_args: body(_Emitter(*codegen_args)))
+        type_callable(function)(lambda _: result_type)
+        _lower(function, body, VectorType, VectorType)
+        _lower(function, body, VectorType, types.Number)
+        _lower(function, body, types.Number, VectorType)
 
 
 _define_arithmetic("fadd", operator.add, operator.iadd)
 _define_arithmetic("fsub", operator.sub, operator.isub)
 _define_arithmetic("fmul", operator.mul, operator.imul)
+type_callable(clamp)(lambda _: lambda value, low, high: value)
+_lower(clamp, _emit_clamp, types.Any, types.Any, types.Any)
+type_callable(sign)(lambda _: lambda value: value)
+_lower(sign, _emit_sign, types.Any)
+type_callable(operator.getitem)(
+    lambda _: lambda vector, lane: vector.dtype if isinstance(vector, VectorType) else None
+)
+_lower(operator.getitem, lambda e: e.builder.extract_element(*e.values), VectorType, types.Integer)

@@ -1,19 +1,25 @@
-"""Passes over CSR rows. `X` is the tuple (data, indices, indptr), with indices already checked."""
+"""Passes over CSR rows.
 
-from typing import Any
+A `shift` is subtracted from the stored values of each column. That centres the columns that every
+row stores, which would otherwise lose their small differences to rounding. Others must have none.
+"""
 
 import numpy as np
 from numba import prange
 from numpy import uintp
 
 from fastgd.kernels.compiling import Kernel, inlined
-from fastgd.kernels.losses import Loss, value_and_slope
+from fastgd.kernels.elementwise import CompiledLoss, value_and_derivative
+from fastgd.kernels.rows import Csr, Linear, SparseRows, weight_of
 from fastgd.kernels.simd import item, prefetch
 
-Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
+# Σs, Σs·(x − origin) and Σs·(x − origin)² over a column's stored values, with weights s. The origin
+# is its first value, which keeps a timestamp's variance from cancelling.
+COLUMN_SUMS = np.dtype([(name, np.float64) for name in ("origin", "weight", "first", "second")])
 
 _CACHED_COLUMNS = 2**16
 _ENTRIES_AHEAD = 48
+_TILE_ROWS = 4096
 
 
 @inlined
@@ -22,7 +28,7 @@ def entries(X: Csr, row: int) -> range:
 
 
 @inlined
-def entry(X: Csr, position: int) -> tuple[Any, float]:
+def entry(X: Csr, position: int) -> tuple[uintp, float]:
     """The column, unsigned so that indexing needs no test, and the value."""
     return uintp(item(X[1], position)), np.float64(item(X[0], position))
 
@@ -34,13 +40,6 @@ def dot_row(X: Csr, row: int, coef: np.ndarray) -> float:
         j, x = entry(X, position)
         dot += x * coef[j]
     return dot
-
-
-@inlined
-def add_row(X: Csr, row: int, factor: float, out: np.ndarray) -> None:
-    for position in entries(X, row):
-        j, x = entry(X, position)
-        out[j] += factor * x
 
 
 @Kernel
@@ -63,101 +62,98 @@ def inspect_indices(indices: np.ndarray, indptr: np.ndarray, limit: int) -> tupl
 
 
 @inlined
-def _sum_rows(
-    X: Csr,
-    y: np.ndarray,
-    weights: Any,
-    start: int,
-    stop: int,
-    params: np.ndarray,
-    loss: Loss | None,
-    sums: np.ndarray,
+def _shifted(X: Csr, position: int, shift: np.ndarray | None) -> tuple[uintp, float]:
+    j, x = entry(X, position)
+    return j, x if shift is None else x - shift[j]
+
+
+@inlined
+def _add_entries(
+    X: Csr, positions: range, shift: np.ndarray | None, factor: float, out: np.ndarray
 ) -> None:
-    intercept, slope_sum, loss_sum = params[-1], 0.0, 0.0
-    is_wide, last = len(params) > _CACHED_COLUMNS, len(X[1]) - 1
-    for row in range(start, stop):
+    for position in positions:
+        j, x = _shifted(X, position, shift)
+        out[j] += factor * x
+
+
+@inlined
+def _sum_rows(
+    rows: SparseRows, span: range, model: Linear, loss: CompiledLoss, sums: np.ndarray
+) -> None:
+    X, (coef, intercept, shift), derivative_sum, loss_sum = rows.X, model, 0.0, 0.0
+    is_wide, last = len(coef) > _CACHED_COLUMNS, len(X[1]) - 1
+    for row in span:
         if is_wide:
             for position in entries(X, row):
                 upcoming = item(X[1], min(position + _ENTRIES_AHEAD, last))
-                prefetch(params, upcoming)
+                prefetch(coef, upcoming)
                 prefetch(sums, upcoming)
-        error = dot_row(X, row, params) + intercept - item(y, row)
-        value, slope = value_and_slope(error, 1.0 if weights is None else item(weights, row), loss)
-        add_row(X, row, slope, sums)
-        slope_sum += slope
-        loss_sum += value
-    sums[-2] += slope_sum
+        dot, weight = 0.0, weight_of(rows.weights, row)
+        for position in entries(X, row):
+            j, x = _shifted(X, position, shift)
+            dot += x * coef[j]
+        value, derivative = value_and_derivative(loss, dot + intercept, item(rows.y, row))
+        _add_entries(X, entries(X, row), shift, weight * derivative, sums)
+        derivative_sum += weight * derivative
+        loss_sum += weight * value
+    sums[-2] += derivative_sum
     sums[-1] += loss_sum
+
+
+@inlined
+def _sum_part(
+    rows: SparseRows, first: int, last: int, models: Linear, loss: CompiledLoss, sums: np.ndarray
+) -> None:
+    for start in range(first, last, _TILE_ROWS):
+        for k in range(len(sums)):
+            target = SparseRows(rows.X, rows.y[k], rows.weights)
+            model = Linear(models.coef[k], item(models.intercept, k), models.centre)
+            _sum_rows(target, range(start, min(start + _TILE_ROWS, last)), model, loss, sums[k])
 
 
 @Kernel
 def sum_parts(
-    X: Csr,
-    Y: np.ndarray,
-    weights: Any,
-    bounds: np.ndarray,
-    params: np.ndarray,
-    loss: Loss | None,
-    sums: np.ndarray,
+    rows: SparseRows, bounds: np.ndarray, models: Linear, loss: CompiledLoss, sums: np.ndarray
 ) -> None:
-    """Add (Σ slope·x, Σ slope, Σ loss) of the rows between `bounds` to `sums[part, target]`."""
+    """Add the gradient and the loss of the rows between `bounds` to `sums[part, target]`."""
+    (X, Y, weights) = rows  # a parallel loop cannot take nested tuples
     for p in prange(len(bounds) - 1):
-        for start in range(bounds[p], bounds[p + 1], 4096):
-            stop = min(start + 4096, bounds[p + 1])
-            for k in range(len(Y)):
-                _sum_rows(X, Y[k], weights, start, stop, params[k], loss, sums[p, k])
+        _sum_part(SparseRows(X, Y, weights), bounds[p], bounds[p + 1], models, loss, sums[p])
 
 
 @Kernel
-def column_sums(X: Csr, weights: Any, bounds: np.ndarray, sums: np.ndarray) -> None:
-    """Running statistics of each column's stored values, in `sums[part, column]`.
-
-    They are the first value, then Σs, Σs·(x − first) and Σs·(x − first)². Measuring from a value
-    of the column keeps a timestamp's variance from cancelling.
-    """
+def column_sums(X: Csr, weights: np.ndarray | None, bounds: np.ndarray, sums: np.ndarray) -> None:
+    """Add to the `COLUMN_SUMS` in `sums[part, column]`."""
     for p in prange(len(bounds) - 1):
         own = sums[p]
         for row in range(bounds[p], bounds[p + 1]):
-            weight = 1.0 if weights is None else item(weights, row)
+            weight = weight_of(weights, row)
             for position in entries(X, row):
                 j, x = entry(X, position)
-                first = x if own[j, 1] == 0 else own[j, 0]
-                own[j, 0] = first
-                own[j, 1] += weight
-                own[j, 2] += weight * (x - first)
-                own[j, 3] += weight * (x - first) ** 2
+                column = own[j]
+                column.origin = origin = x if column.weight == 0 else column.origin
+                column.weight += weight
+                column.first += weight * (x - origin)
+                column.second += weight * (x - origin) ** 2
 
 
 @Kernel
-def gram_parts(
-    X: Csr, Y: np.ndarray, weights: Any, bounds: np.ndarray, shift: np.ndarray, grams: np.ndarray
-) -> None:
-    """Add the lower triangle of the products of [x − shift, y − shift, 1] to `grams[part]`.
+def gram_parts(rows: SparseRows, bounds: np.ndarray, shift: np.ndarray, grams: np.ndarray) -> None:
+    """Add the lower triangle of the products of [x − shift, 1, y − shift] to `grams[part]`.
 
-    Only columns that are stored in every row may have a shift.
+    Targets need no products with each other, so the column after that of 1 holds their squares.
     """
-    k = len(Y)
-    d = len(shift) - k
+    X, Y, weights = rows
+    d = len(shift) - len(Y)
     for p in prange(len(bounds) - 1):
         gram = grams[p]
         for row in range(bounds[p], bounds[p + 1]):
-            weight = 1.0 if weights is None else item(weights, row)
-            start, stop = item(X[2], row), item(X[2], row + 1)
+            weight, start, stop = weight_of(weights, row), item(X[2], row), item(X[2], row + 1)
             for position in range(start, stop):
-                j, x = entry(X, position)
-                _add_products(X, start, position + 1, shift, weight * (x - shift[j]), gram[j])
-            for t in range(k + 1):
-                factor = weight * (Y[t, row] - shift[d + t]) if t < k else weight
-                _add_products(X, start, stop, shift, factor, gram[d + t])
-                for u in range(min(t + 1, k)):
-                    gram[d + t, d + u] += factor * (Y[u, row] - shift[d + u])
-            gram[d + k, d + k] += weight
-
-
-@inlined
-def _add_products(
-    X: Csr, start: int, stop: int, shift: np.ndarray, factor: float, out: np.ndarray
-) -> None:
-    for position in range(start, stop):
-        j, x = entry(X, position)
-        out[j] += factor * (x - shift[j])
+                j, x = _shifted(X, position, shift)
+                _add_entries(X, range(start, position + 1), shift, weight * x, gram[j])
+            for t in range(len(Y) + 1):
+                value = 1.0 if t == 0 else Y[t - 1, row] - shift[d + t - 1]
+                _add_entries(X, range(start, stop), shift, weight * value, gram[d + t])
+                gram[d + t, d] += weight * value
+                gram[d + t, d + 1] += weight * value * value

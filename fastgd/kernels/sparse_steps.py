@@ -1,25 +1,33 @@
-"""Updates over CSR rows that cost only the rows' non-zeros. Arguments are as in `steps`."""
-
-from typing import Any
+"""The stepping loop for CSR rows. A step costs only its rows' non-zeros: see `updates`."""
 
 import numpy as np
 
 from fastgd.kernels.compiling import Kernel, inlined
-from fastgd.kernels.losses import Loss, soft_threshold, value_and_slope
+from fastgd.kernels.elementwise import CompiledLoss, soft_threshold, value_and_derivative
+from fastgd.kernels.rows import Csr, SparseRows, peek, prefetch_target, weight_of
 from fastgd.kernels.simd import item, prefetch
-from fastgd.kernels.sparse import Csr, add_row, dot_row, entries, entry
-from fastgd.kernels.steps import peek, rate_at, record
+from fastgd.kernels.sparse import dot_row, entries, entry
+from fastgd.kernels.updates import (
+    Iterate,
+    Update,
+    cumulative_cut,
+    passive_derivative,
+    rate_at,
+    record,
+    share_of_average,
+    uniform,
+)
+
+_LEAST_SCALE = 1e-4  # the lazy average loses as many digits as the scale has shrunk by
 
 
 @inlined
-def fetch_ahead(X: Csr, y: np.ndarray, weights: Any, order: np.ndarray, position: int) -> None:
+def _fetch_ahead(rows: SparseRows, order: np.ndarray, position: int) -> None:
     """A shuffled row is two cache misses deep: first its extent, then its entries."""
-    data, indices, indptr = X
+    data, indices, indptr = rows.X
     far, near = peek(order, position + 16), peek(order, position + 6)
     prefetch(indptr, far)
-    prefetch(y, far)
-    if weights is not None:
-        prefetch(weights, far)
+    prefetch_target(rows.y, rows.weights, far)
     start, stop = item(indptr, near), item(indptr, near + 1)
     for place in range(start, min(stop, start + 128) + 7, 8):
         prefetch(data, place)
@@ -27,70 +35,122 @@ def fetch_ahead(X: Csr, y: np.ndarray, weights: Any, order: np.ndarray, position
 
 
 @inlined
-def _settle(coef: np.ndarray, scale: float, owed: float, paid: Any) -> None:
+def _step_derivative(
+    X: Csr, row: int, value: float, derivative: float, rate: float, passive: int | None
+) -> float:
+    if passive is None:
+        return derivative
+    norm = 0.0
+    for position in entries(X, row):
+        norm += entry(X, position)[1] ** 2
+    return passive_derivative(passive, value, derivative, norm, rate)
+
+
+@inlined
+def _settle_average(
+    average: np.ndarray | None, coef: np.ndarray, keep: float, blend: float
+) -> None:
+    if average is not None:
+        for j in range(len(coef)):
+            average[j] = keep * average[j] + keep * blend * coef[j]
+
+
+@inlined
+def _settle(coef: np.ndarray, scale: float, due: float, applied: np.ndarray | None) -> None:
     """Bring every coefficient up to date with the lazy penalties."""
-    for j in range(len(coef)):
-        if paid is not None:
-            coef[j] = soft_threshold(coef[j], owed - paid[j])
-            paid[j] = 0.0
-        coef[j] *= scale
+    if applied is not None:
+        for j in range(len(applied)):
+            coef[j], applied[j] = soft_threshold(coef[j], due - applied[j]), 0.0
+    if scale != 1:
+        for j in range(len(coef)):
+            coef[j] *= scale
+
+
+@inlined
+def _after_cut(w: float, j: np.uintp, paid: np.ndarray | None, owed: float, scale: float) -> float:
+    if paid is None:
+        return w
+    cut = cumulative_cut(w, owed * (1 / scale), paid[j] * (1 / scale))
+    paid[j] -= cut * scale
+    return w - cut
+
+
+@inlined
+def _keep_average(average: np.ndarray | None, j: np.uintp, change: float) -> None:
+    if average is not None:
+        average[j] -= change
 
 
 @Kernel
 def sparse_steps(
-    X: Csr,
-    y: np.ndarray,
-    weights: Any,
+    rows: SparseRows,
     order: np.ndarray,
-    run_length: int,
     rates: np.ndarray,
-    l2: float,
-    l1: float,
-    paid: Any,
-    per_entry: Any,
-    loss: Loss | None,
-    fit_intercept: bool,
-    coef: np.ndarray,
-    intercept: float,
-    trail: np.ndarray,
-    slopes: np.ndarray,
+    loss: CompiledLoss,
+    update: Update,
+    iterate: Iterate,
+    moves: np.ndarray,
+    applied: np.ndarray | None,
+    per_entry: np.ndarray | None,
+    trail: np.ndarray | None,
 ) -> None:
-    """Steps of `len(slopes)` rows.
+    """`moves` has room for a batch.
 
-    The textbook penalties are lazy and exact: the true coefficient is
-    `scale·soft_threshold(coef, owed − paid)`, with `paid` None if there is no l1. Penalties that
-    differ by column are instead `per_entry`: an l2 and an l1 that each stored value applies.
+    Penalties and averaging are lazy, and exact. The true coefficients are
+    `scale·soft_threshold(coef, due − applied)`, and their average is `keep·(average + blend·coef)`.
+    Penalties that differ by column are instead `per_entry`: an l2 and an l1 that each stored value
+    applies. With no `trail`, the unweighted loss is summed in `iterate`.
     """
-    batch_size, step = len(slopes), 0
-    for run in range(len(trail)):
-        end, run_loss, scale, owed = (run + 1) * run_length, 0.0, 1.0, 0.0
-        for start in range(run * run_length, end, batch_size):
-            m, rate = min(batch_size, end - start), rate_at(rates, step)
+    X, coef, average, scalars = rows.X, iterate.coef, iterate.average, iterate.scalars[0]
+    intercept, mean_intercept = scalars.intercept, scalars.mean_intercept
+    n_seen, owed, step, length = scalars.n_seen, scalars.l1_owed, 0, order.shape[1]
+    l2, l1, passive = uniform(update.l2), uniform(update.l1), update.passive_aggressive
+    for run in range(len(order)):
+        end, run_loss = (run + 1) * length, 0.0
+        scale, due, keep, blend = 1.0, 0.0, 1.0, 0.0
+        for start in range(run * length, end, len(moves)):
+            m, rate = min(len(moves), end - start), rate_at(rates, step)
             for i in range(m):
-                fetch_ahead(X, y, weights, order, start + i)
+                _fetch_ahead(rows, order, start + i)
                 row = item(order, start + i)
-                if paid is not None:
+                if applied is not None:
                     for position in entries(X, row):
                         j, _ = entry(X, position)
-                        coef[j], paid[j] = soft_threshold(coef[j], owed - paid[j]), owed
-                error = scale * dot_row(X, row, coef) + intercept - item(y, row)
-                weight = 1.0 if weights is None else item(weights, row)
-                value, slopes[i] = value_and_slope(error, weight, loss)
-                run_loss += value
-            scale *= 1 - 2 * rate * l2
-            if not 1e-9 < abs(scale) < 1e9:
-                _settle(coef, scale, owed, paid)
-                scale, owed = 1.0, 0.0
+                        coef[j], applied[j] = soft_threshold(coef[j], due - applied[j]), due
+                score = scale * dot_row(X, row, coef) + intercept
+                weight = weight_of(rows.weights, row)
+                value, derivative = value_and_derivative(loss, score, item(rows.y, row))
+                derivative = _step_derivative(X, row, value, derivative, rate, passive)
+                moves[i] = rate / m * weight * derivative
+                run_loss += value if trail is None else value * weight
+            n_seen, owed, step = n_seen + m, owed + rate * l1, step + 1
+            scale *= max(update.least_decay, 1 - 2 * rate * l2)
+            share = share_of_average(average, update, n_seen, m)
+            if share == 1 or not _LEAST_SCALE < abs(scale) < 1 / _LEAST_SCALE:
+                _settle_average(average, coef, keep * (share < 1), blend)
+                _settle(coef, scale, due, applied)
+                scale, due, keep, blend = 1.0, 0.0, 1.0, 0.0
             for i in range(m):
-                row, change = item(order, start + i), 2 * rate / m * slopes[i]
-                add_row(X, row, -change / scale, coef)
-                intercept -= change * fit_intercept
-                if per_entry is not None:
-                    for position in entries(X, row):
-                        j, _ = entry(X, position)
-                        shrunk = soft_threshold(coef[j], rate / m * per_entry[1, j])
-                        coef[j] = shrunk / (1 + 2 * rate / m * per_entry[0, j])
-            owed += rate * l1 / abs(scale)
-            step += 1
-        _settle(coef, scale, owed, paid)
-        record(trail[run], coef, intercept, run_loss)
+                intercept -= moves[i] * update.fit_intercept
+                move = moves[i] * (1 / scale)
+                for position in entries(X, item(order, start + i)):
+                    j, x = entry(X, position)
+                    w = _after_cut(coef[j] - move * x, j, iterate.l1_paid, owed, scale)
+                    if per_entry is not None:
+                        w = soft_threshold(w, rate / m * per_entry[1, j])
+                        w /= 1 + 2 * rate / m * per_entry[0, j]
+                    _keep_average(average, j, blend * (w - coef[j]))
+                    coef[j] = w
+            due += rate * l1 / abs(scale)
+            keep *= 1 - share if share < 1 else 1.0
+            blend += share * scale / keep
+            mean_intercept += (intercept - mean_intercept) * share
+        _settle_average(average, coef, keep, blend)
+        _settle(coef, scale, due, applied)
+        if trail is not None:
+            record(trail[run], coef, intercept, run_loss)
+        else:
+            scalars.loss += run_loss
+    scalars.intercept = intercept
+    if trail is None:
+        scalars.mean_intercept, scalars.n_seen, scalars.l1_owed = mean_intercept, n_seen, owed

@@ -1,39 +1,48 @@
 """Learning from rows that are seen once, with no learning rate."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from fastgd.kernels.compiling import Kernel, inlined
-from fastgd.kernels.losses import soft_threshold
+from fastgd.kernels.elementwise import soft_threshold
+from fastgd.kernels.rows import Rows, SparseRows, weight_of
 from fastgd.kernels.simd import item
-from fastgd.kernels.sparse import Csr, dot_row, entries, entry
+from fastgd.kernels.sparse import dot_row, entries, entry
+
+# Of the values that a column has stored so far: their weight, mean, summed squared deviation, least
+# and greatest; and the weight of all rows when the last was stored.
+COLUMN_HISTORY = np.dtype(
+    [(name, np.float64) for name in ("weight", "average", "squares", "low", "high", "last_seen")]
+)
+CONSTANT_SPREAD = 4e-15  # of the mean: what a constant keeps from being written with 15 digits
 
 _GAIN = 3.0  # above the best gain for white rows, 1, so that correlated ones converge too
+_COLLINEAR_RIDGE = 1e-12  # of a column's variance: well above the rounding of a Cholesky pivot
+
+
+class StreamPenalty(NamedTuple):
+    l2: float
+    l1: float
+    by_range: bool
+    """Whether a column whose range is under 1 is penalised as if it were rescaled to 1."""
 
 
 @Kernel
-def absorb_rows(
-    X: np.ndarray,
-    y: np.ndarray,
-    weights: Any,
-    total: float,
-    mean: np.ndarray,
-    covariance: np.ndarray,
-) -> float:
+def absorb_rows(rows: Rows, total: float, mean: np.ndarray, covariance: np.ndarray) -> float:
     """Add a few rows to moments of weight `total`, in place, and return their new weight."""
-    d, gap = X.shape[1], np.empty(len(mean))
-    for i in range(len(y)):
-        weight = 1.0 if weights is None else weights[i]
+    d, gap = rows.X.shape[1], np.empty(len(mean))
+    for i in range(len(rows.y)):
+        weight = weight_of(rows.weights, i)
         if weight > 0:
             total += weight
             share = weight / total
             for j in range(d + 1):
-                gap[j] = (X[i, j] if j < d else y[i]) - mean[j]
+                gap[j] = (rows.X[i, j] if j < d else rows.y[i]) - mean[j]
                 mean[j] += share * gap[j]
             for j in range(d + 1):
                 row, factor = covariance[j], share * gap[j]
-                for k in range(d + 1):
+                for k in range(d):
                     row[k] = (1 - share) * (row[k] + factor * gap[k])
     return total
 
@@ -53,8 +62,8 @@ def solve_ridge(
                 dot += row[k] * other[k]
             if j < i:
                 row[j] = (entry - dot) * inverse[j]
-            elif entry > (1e-15 * mean[j]) ** 2:
-                inverse[j] = 1 / np.sqrt(max(entry - dot + l2[j], 0.0) + 1e-12 * entry)
+            elif entry > (CONSTANT_SPREAD * mean[j]) ** 2:
+                inverse[j] = 1 / np.sqrt(max(entry - dot + l2[j], 0.0) + _COLLINEAR_RIDGE * entry)
             else:
                 inverse[j] = 0.0
     target, params[d] = factor[d], mean[d] * centred
@@ -67,13 +76,9 @@ def solve_ridge(
 
 @Kernel
 def scale_free_steps(
-    X: Csr,
-    y: np.ndarray,
-    weights: Any,
+    rows: SparseRows,
     order: np.ndarray,
-    l2: float,
-    l1: float,
-    stretch: bool,
+    penalty: StreamPenalty,
     centred: bool,
     total: float,
     columns: np.ndarray,
@@ -81,12 +86,12 @@ def scale_free_steps(
 ) -> float:
     """Recursive least squares with a diagonal covariance, which no change of units can affect.
 
-    `columns[j]` is the weight, mean, summed squared deviation, least and greatest of the values
-    stored so far, and the total weight when the last was. A column is centred for as long as every
-    row stores it. With `stretch`, a range under 1 lightens a penalty. Returns the new total.
+    `columns` are records of `COLUMN_HISTORY`. A column is centred for as long as every row stores
+    it. `total` is the weight of the rows so far, and the new total is returned.
     """
+    X = rows.X
     for row in order:
-        weight = 1.0 if weights is None else item(weights, row)
+        weight = weight_of(rows.weights, row)
         if weight == 0:
             continue
         total += weight
@@ -94,42 +99,42 @@ def scale_free_steps(
         for position in entries(X, row):
             j, x = entry(X, position)
             column = columns[j]
-            column[3], column[4] = (min(column[3], x), max(column[4], x)) if column[0] else (x, x)
-            energy = column[2] + column[0] * column[1] ** 2
-            if (
-                0 < energy < weight * x * x
-            ):  # what was learnt from far smaller values is mostly noise
+            column.low = min(column.low, x) if column.weight else x
+            column.high = max(column.high, x) if column.weight else x
+            energy = column.squares + column.weight * column.average**2
+            if 0 < energy < weight * x * x:  # what far smaller values taught is mostly noise
                 params[j] *= energy / (weight * x * x)
-            column[0] += weight
-            gap = x - column[1]
-            column[1] += gap * (weight / column[0])
-            column[2] += weight * gap * (x - column[1])
-            centre, inverse, _ = _column_scale(column, total, l2, stretch, centred)
+            column.weight += weight
+            gap = x - column.average
+            column.average += gap * (weight / column.weight)
+            column.squares += weight * gap * (x - column.average)
+            centre, inverse, _ = _column_scale(column, total, penalty, centred)
             leverage += (x - centre) ** 2 * inverse
-        error = dot_row(X, row, params) + params[-1] - item(y, row)
+        error = dot_row(X, row, params) + params[-1] - item(rows.y, row)
         # The intercept goes first, or the coefficients would soak up the target's offset.
         share = centred * min(1.0, _GAIN * weight / total)
         params[-1] -= share * error
-        pull = -_GAIN * weight * (1 - share) * error / (1 + _GAIN * weight * leverage)
+        gain = _GAIN / (1 + _GAIN * weight * leverage)
         for position in entries(X, row):
             j, x = entry(X, position)
-            centre, inverse, span = _column_scale(columns[j], total, l2, stretch, centred)
-            dose = _GAIN * (total - columns[j, 5]) * inverse / (1 + _GAIN * weight * leverage)
-            moved = soft_threshold(params[j] + pull * (x - centre) * inverse, dose * l1 * span / 2)
-            moved /= 1 + dose * l2 * span**2
+            centre, inverse, span = _column_scale(columns[j], total, penalty, centred)
+            moved = params[j] - gain * weight * (1 - share) * error * (x - centre) * inverse
+            rate = gain * (total - columns[j].last_seen) * inverse
+            moved = soft_threshold(moved, rate * penalty.l1 * span / 2)
+            moved /= 1 + rate * penalty.l2 * span**2
             params[-1] -= (moved - params[j]) * centre
-            params[j], columns[j, 5] = moved, total
+            params[j], columns[j].last_seen = moved, total
     return total
 
 
 @inlined
 def _column_scale(
-    column: np.ndarray, total: float, l2: float, stretch: bool, centred: bool
+    column: np.record, total: float, penalty: StreamPenalty, centred: bool
 ) -> tuple[float, float, float]:
     """A column's centre, the inverse of its summed curvature, and its range for the penalty."""
-    is_full = column[0] == total
-    centre = column[1] if centred and is_full else 0.0
-    span = column[4] - column[3] if is_full else max(column[4], 0.0) - min(column[3], 0.0)
-    span = span if stretch and 0 < span < 1 else 1.0
-    energy = column[2] + column[0] * (column[1] - centre) ** 2
-    return centre, 1 / (energy + total * l2 * span**2) if energy > 0 else 0.0, span
+    is_full = column.weight == total
+    centre = column.average if centred and is_full else 0.0
+    span = column.high - column.low if is_full else max(column.high, 0.0) - min(column.low, 0.0)
+    span = span if penalty.by_range and 0 < span < 1 else 1.0
+    energy = column.squares + column.weight * (column.average - centre) ** 2
+    return centre, 1 / (energy + total * penalty.l2 * span**2) if energy > 0 else 0.0, span

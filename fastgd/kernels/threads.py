@@ -54,8 +54,11 @@ def pool(n_threads: int) -> Iterator[bool]:
         yield False
         return
     try:
-        before = numba.get_num_threads()
-        numba.set_num_threads(min(n_threads, available()))
+        before, wanted = numba.get_num_threads(), min(n_threads, available())
+        if wanted == before:  # setting it twice costs as much as a small kernel
+            yield True
+            return
+        numba.set_num_threads(wanted)
         try:
             yield True
         finally:

@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from fastgd.arrays import as_matrix, as_targets, select_columns
+from fastgd.arrays import Data, as_matrix, as_targets, select_columns
 from fastgd.plot import style
 
 _MAX_POINTS = 5000
 
 
-def loss(fits: Any, *, ax: Axes | None = None) -> Axes:
+def loss(fits: style.Results, *, ax: Axes | None = None) -> Axes:
     """The loss by epoch, and dashed, any validation loss. A wide range gets a log scale."""
     curves, ax = style.series(fits, "training"), style.axes(ax)
     for label, result, colour, marker in curves:
@@ -35,7 +35,7 @@ def loss(fits: Any, *, ax: Axes | None = None) -> Axes:
     return style.finish(ax, *(("epoch", "mean squared error") if is_fit else ("step", "f(x)")))
 
 
-def fit(fits: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+def fit(fits: style.Results, X: Data, y: Data, *, ax: Axes | None = None) -> Axes:
     """The fitted line over the points or, with several columns, the target against its prediction.
 
     At most 5,000 evenly spaced rows are drawn.

@@ -1,24 +1,23 @@
 """Routes over a landscape."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastgd.arrays import select_columns
-from fastgd.minimizer import Minimum
+from fastgd.api.minimize import Minimum
+from fastgd.api.solve import solve
+from fastgd.arrays import Data, select_columns
 from fastgd.plot import style
-from fastgd.solver import solve
-from fastgd.sources.memory import as_table
+from fastgd.sources.memory import open_block
 
 _GRID = 120
 
 
 def paths(
-    fits: Any,
-    X: Any = None,
-    y: Any = None,
+    fits: style.Results,
+    X: Data = None,
+    y: Data = None,
     *,
     parameters: Sequence[int | str] | None = None,
     ax: Axes | None = None,
@@ -37,16 +36,16 @@ def paths(
     if X is None or y is None:
         raise ValueError("paths needs the X and y that were fitted, to draw the loss")
     X, d = select_columns(X, first.feature_names), len(first.coef)
-    table = as_table(X, y)
-    if table.n_columns != d:
-        raise ValueError(f"X has {table.n_columns} columns but the model has {d}")
+    block = open_block(X, y, None, 1)
+    if block.n_columns != d:
+        raise ValueError(f"X has {block.n_columns} columns but the model has {d}")
     names = [*(first.feature_names or (f"x{j}" for j in range(d))), "intercept"]
     pair = _positions(parameters or ((0, 1) if d > 1 else ("intercept", 0)), names)
 
     best = solve(X, y, fit_intercept=any(route.result.path[:, -1].any() for route in routes))
     optimum, directions = np.append(best.coef, best.intercept)[pair], np.zeros((2, d + 1))
     directions[[0, 1], pair] = 1
-    curvature = table.curvature(directions)[:, pair]
+    curvature = block.hessian_product(directions, None)[:, pair] / block.n_rows
 
     def mse(points: np.ndarray) -> np.ndarray:
         gaps = points - optimum
@@ -78,16 +77,14 @@ def _positions(parameters: Sequence[int | str], names: list[str]) -> list[int]:
     return pair
 
 
-def function(results: Any, *, ax: Axes | None = None) -> Axes:
+def function(results: style.Results, *, ax: Axes | None = None) -> Axes:
     """Results of `minimize` on their function's curve, or on its contours if x is a pair."""
     routes = style.series(results, "path")
     first = routes[0].result
     if not isinstance(first, Minimum) or np.size(first.x) > 2:
         raise ValueError("function draws results of minimize, in one or two variables")
-    points, ax = (
-        [route.result.path.reshape(-1, np.size(first.x)) for route in routes],
-        style.axes(ax),
-    )
+    points = [route.result.path.reshape(-1, np.size(first.x)) for route in routes]
+    ax = style.axes(ax)
 
     def heights(points: np.ndarray) -> np.ndarray:
         def height(point: np.ndarray) -> float:
@@ -103,7 +100,9 @@ def function(results: Any, *, ax: Axes | None = None) -> Axes:
             return np.apply_along_axis(height, -1, points)
 
     if np.size(first.x) == 2:
-        return style.finish(_draw_routes(ax, routes, points, heights, first.x), "x[0]", "x[1]")
+        return style.finish(
+            _draw_routes(ax, routes, points, heights, np.ravel(first.x)), "x[0]", "x[1]"
+        )
     (xs,) = _grid_around(
         np.vstack([*points, 2 * first.x - points[0][:1]]) if len(routes) == 1 else np.vstack(points)
     )
@@ -125,7 +124,7 @@ def _draw_routes(
     heights: Callable[[np.ndarray], np.ndarray],
     lowest: np.ndarray,
 ) -> Axes:
-    xs, ys = _grid_around(np.vstack([*points, np.ravel(lowest)]))
+    xs, ys = _grid_around(np.vstack([*points, lowest]))
     surface = heights(np.stack(np.meshgrid(xs, ys), axis=-1))
     # Levels by area, so that contours are spread out however steep the walls are.
     levels = np.unique(np.nanquantile(surface, np.linspace(0.06, 0.98, 11) ** 2))
@@ -145,12 +144,4 @@ def _draw_lines(ax: Axes, routes: list[style.Series], points: list[np.ndarray]) 
             markersize=4, markevery=1 if is_short else [-1], zorder=4 - len(route) / longest,
         )  # fmt: skip
     x, y = np.array([route[0] for route in points]).T
-    ax.scatter(
-        x,
-        y,
-        s=50,
-        color="white",
-        edgecolors="black",
-        label="start",
-        zorder=5,
-    )
+    ax.scatter(x, y, s=50, color="white", edgecolors="black", label="start", zorder=5)

@@ -6,6 +6,11 @@ from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 
+from fastgd.api.fit import Fit
+from fastgd.api.minimize import Minimum
+
+Results = Fit | Minimum | Mapping[str, Fit] | Mapping[str, Minimum]
+
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Markers differ too.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
 _MARKERS = "os^DvP"
@@ -18,7 +23,7 @@ class Series(NamedTuple):
     marker: str
 
 
-def series(results: Any, default_label: str) -> list[Series]:
+def series(results: Results, default_label: str) -> list[Series]:
     labelled = results if isinstance(results, Mapping) else {default_label: results}
     if not labelled or not all(hasattr(result, "loss_history") for result in labelled.values()):
         raise ValueError("pass a result of solve or minimize, or a dict of labelled results")

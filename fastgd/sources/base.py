@@ -1,114 +1,89 @@
-"""What an algorithm may ask of the data.
-
-Parameters are always a float64 array with one row per target: the coefficients, then the
-intercept. Weights have a mean of 1.
-"""
+"""What a solver may ask of the data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fastgd.kernels.losses import Loss
-from fastgd.sources.moments import Moments, Spread
+from fastgd.blocks.base import Block
+from fastgd.blocks.moments import Moments
+from fastgd.progress import Progress
+from fastgd.sources.journal import Journal
 from fastgd.sources.sampling import Sampler
+from fastgd.storage import Json
 
-MAX_MOMENT_COLUMNS = 2048
+T = TypeVar("T")
 
-
-class Rule(NamedTuple):
-    """The update that each step makes. A penalty is one number, or one for each column."""
-
-    batch_size: int
-    l2: Any
-    l1: Any
-    fit_intercept: bool
-    loss: Loss | None = None
+BATCH_ONLY = (
+    'only method="batch" runs on Dask: each smaller step would wait for a round trip to the '
+    "workers, and batch needs just one"
+)
 
 
-class Transform(NamedTuple):
-    """Rows become `(x − centre) @ basis` or, with no basis, `(x − centre)·scale`."""
+class Access(NamedTuple):
+    """How a run means to use its source. One that cannot oblige refuses before it reads a row."""
 
-    centre: np.ndarray
-    scale: np.ndarray
-    basis: np.ndarray | None = None
-    stays_sparse: bool = False
-
-
-class Rows(Protocol):
-    """Rows that can be visited in any order."""
-
-    block_values: int
-    """How many values to transform at a time."""
-
-    def steps(
-        self, params: np.ndarray, runs: np.ndarray, rates: np.ndarray, rule: Rule
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Descend over each row of `runs` in turn; `rates` has one entry, or one for each step.
-
-        Returns the parameters after each run, and each run's summed loss.
-        """
-
-    def transformed(self, rows: np.ndarray, transform: Transform, reach: float) -> "Rows":
-        """A copy of some rows, with each weight capped at `reach` over the row's ‖x‖² + 1."""
+    n_threads: int
+    on_gpu: bool = False
+    by_steps: bool = False
+    held_out_share: float = 0.0
+    seed: int = 0
+    journal: Journal | None = None
+    progress: Progress = Progress()
 
 
 class Source(ABC):
-    """Rows, targets and weights, wherever they are kept."""
+    """Blocks of rows, wherever they are kept. Over all of them, weights have a mean of 1."""
 
-    n_rows: int
-    n_columns: int
-    n_targets: int
+    block: Block | None = None
+    """The one block of all rows, if they are in memory. Otherwise passes are slow."""
+    moments: Moments | None = None
+    """Of all rows, if opening the source took a pass anyway."""
+    held_out: "Source | None" = None
+    names: tuple[str, ...] | None = None
+    n_one_hot_groups = 0
+    """How many sets of columns are known to add up to 1 in every row."""
+    encoding: dict[str, Json] | None = None
+    report: dict[str, Json] | None = None
 
-    @abstractmethod
-    def gradient(
-        self, params: np.ndarray, centre: np.ndarray | None = None, loss: Loss | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each target's mean loss, and its gradient, for the model `b + w·(x − centre)`."""
-
-    @abstractmethod
-    def curvature(self, directions: np.ndarray, centre: np.ndarray | None = None) -> np.ndarray:
-        """Half the MSE's Hessian, times each row of `directions`."""
-
-    def noise(self, spread: Spread) -> np.ndarray:
-        """For each column, the least variation that `curvature` can tell from rounding."""
-        return 3e-14 * np.sqrt(spread.variance + spread.mean**2)
-
-    @abstractmethod
-    def moments(self) -> Moments:
-        """The moments of all rows."""
-
-    def sample_moments(self) -> Moments | None:
-        """The moments of a sample of the rows, if those of all rows would cost much more."""
-        return None
+    def __init__(self, n_rows: int, n_columns: int, n_targets: int = 1) -> None:
+        self.n_rows, self.n_columns, self.n_targets = n_rows, n_columns, n_targets
+        self.n_values = n_rows * n_columns
+        self.moments_cost = 0.0
+        """In passes. Beside reading rows that are not in memory, their arithmetic is free."""
 
     @property
-    def moments_cost(self) -> float:
-        """Roughly how many gradient passes it costs to take the moments and factor them."""
-        return 0.0
+    def is_sparse(self) -> bool:
+        return self.n_values < self.n_rows * self.n_columns
 
     @abstractmethod
-    def spread(self) -> Spread:
-        """The mean and variance of each column of X."""
+    def reduce(self, task: Callable[[Block], T]) -> T:
+        """Make a pass: run the task on every block, and add up the results in a fixed order."""
 
-    @abstractmethod
-    def target_spread(self) -> Spread:
-        """The mean and variance of each target."""
+    def map(self, change: Callable[[Block], Block], n_columns: int) -> "Source":
+        """The same rows, in blocks that have been changed to have `n_columns` columns."""
+        return _Mapped(self, change, n_columns)
 
-    @abstractmethod
-    def largest_row(self) -> float:
-        """The greatest weight·(‖x‖² + 1) of any row."""
-
-    @abstractmethod
-    def stretches(
+    def epoch(
         self, sampler: Sampler, epoch: int, batch_size: int
-    ) -> Iterator[tuple[Rows, np.ndarray]]:
-        """An epoch in pieces of some tens of milliseconds: a table, and its rows to visit.
+    ) -> Iterator[tuple[Block, np.ndarray]]:
+        """Blocks, each with rows to visit. All but the last visit a whole number of batches."""
+        raise ValueError(f'{type(self).__name__} cannot step through its rows: use method="batch"')
 
-        Every piece but the last is a whole number of batches.
-        """
+    def close(self) -> None:  # noqa: B027  (most sources hold nothing)
+        """Let go of what it holds, and raise if the rows have changed since it was opened."""
 
-    @abstractmethod
-    def require_finite(self) -> None:
-        """Raise a ValueError that locates the first NaN or infinity, if there is one."""
+
+class _Mapped(Source):
+    def __init__(self, source: Source, change: Callable[[Block], Block], n_columns: int) -> None:
+        super().__init__(source.n_rows, n_columns, source.n_targets)
+        self._source, self._change = source, change
+
+    def reduce(self, task: Callable[[Block], T]) -> T:
+        return self._source.reduce(partial(_composed, task, self._change))
+
+
+def _composed(task: Callable[[Block], T], change: Callable[[Block], Block], block: Block) -> T:
+    return task(change(block))

@@ -1,82 +1,115 @@
-"""Making a source of arrays in memory."""
+"""Rows in main memory or on a GPU: one block."""
 
-import math
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastgd.arrays import as_matrix, as_targets, as_weights, is_sparse, require_finite
-from fastgd.kernels import threads
-from fastgd.sources.dense import Dense
-from fastgd.sources.sparse import Sparse, canonical_csr
-from fastgd.sources.table import Table
+from fastgd.arrays import (
+    Data,
+    Matrix,
+    as_matrix,
+    as_targets,
+    as_weights,
+    column_names,
+    is_cuda,
+    is_sparse,
+)
+from fastgd.blocks.base import Block
+from fastgd.blocks.dense import Dense
+from fastgd.blocks.host import NO_TARGETS, HostBlock
+from fastgd.blocks.moments import Moments
+from fastgd.blocks.sparse import Sparse, canonical_csr
+from fastgd.errors import needs_extra
+from fastgd.sources.base import Access, Source, T
+from fastgd.sources.sampling import Sampler
 
-_SMALL = 2**15  # values that NumPy multiplies faster than a kernel can be called
+
+class MemorySource(Source):
+    block: Block
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block.n_rows, block.n_columns, block.n_targets)
+        self.block, self.n_values, self.moments_cost = block, block.n_values, block.moments_cost
+
+    def reduce(self, task: Callable[[Block], T]) -> T:
+        return task(self.block)
+
+    def map(self, change: Callable[[Block], Block], n_columns: int) -> Source:
+        return MemorySource(change(self.block))
+
+    def epoch(
+        self, sampler: Sampler, epoch: int, batch_size: int
+    ) -> Iterator[tuple[Block, np.ndarray]]:
+        length = self.block.rows_per_call(batch_size)
+        return ((self.block, rows) for rows in sampler.epoch(self.n_rows, epoch, length))
 
 
-_NO_TARGETS = np.empty((0, 0))
+def open_memory(X: Data, y: Data, sample_weight: Data, access: Access) -> Source:
+    block = open_block(X, y, sample_weight, access.n_threads, access.on_gpu)
+    if not access.held_out_share:
+        source = MemorySource(block)
+    elif isinstance(block, HostBlock):
+        source = hold_out(block, access.held_out_share, access.seed)
+    else:
+        raise ValueError("on a GPU, validation must be (X, y), not a fraction")
+    source.names = column_names(X)
+    return source
 
 
-def checked_matrix(X: Any) -> Any:
+def open_block(
+    X: Data, y: Data, sample_weight: Data, n_threads: int, on_gpu: bool = False
+) -> Block:
+    """Check shapes and types. NaN is looked for later, and only if a sum is not finite."""
+    if on_gpu or is_cuda(X):
+        with needs_extra("cuda", 'device="cuda"'):
+            from fastgd.blocks.cuda.block import CudaBlock
+        return CudaBlock.of(X, y, sample_weight)
+    X = checked_matrix(X)
+    Y = NO_TARGETS if y is None else as_targets(y, X.shape[0])
+    return block_of(X, Y, as_weights(sample_weight, X.shape[0]), n_threads)
+
+
+def predict(block: Block, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    if block.n_columns != coef.shape[1]:
+        raise ValueError(f"X has {block.n_columns} columns but the model has {coef.shape[1]}")
+    return block.scores(coef, intercept)
+
+
+def checked_matrix(X: Data) -> Matrix:
     """An array of floats, or a canonical CSR matrix."""
     X = as_matrix(X)
     return canonical_csr(X) if is_sparse(X) else X
 
 
-def as_table(X: Any, y: Any, sample_weight: Any = None, n_threads: int | None = None) -> Table:
-    """Check shapes and types. NaN is looked for later, and only if a sum is not finite."""
-    X = checked_matrix(X)
-    return table_of(X, as_targets(y, X.shape[0]), as_weights(sample_weight, X.shape[0]), n_threads)
+def block_of(X: Matrix, Y: np.ndarray, weights: np.ndarray | None, n_threads: int) -> HostBlock:
+    """Of arrays that have been checked."""
+    return (Dense if isinstance(X, np.ndarray) else Sparse)(X, Y, weights, n_threads)
 
 
-def table_of(X: Any, Y: np.ndarray, weights: np.ndarray | None, n_threads: int | None) -> Table:
-    return (Sparse if is_sparse(X) else Dense)(X, Y, weights, n_threads or threads.available())
-
-
-def held_out_rows(table: Table, fraction: float, seed: int) -> tuple[Table, Table]:
-    """Random rows to fit, and the rest to judge by. Weights split them, so nothing is copied."""
-    n = table.n_rows
+def hold_out(block: HostBlock, share: float, seed: int) -> MemorySource:
+    """Random rows are judged by, and the rest fitted. Weights split them, so nothing is copied."""
+    n = block.n_rows
     held = np.zeros(n, bool)
-    held[np.random.default_rng(seed).choice(n, max(1, round(fraction * n)), replace=False)] = True
-    weights = np.ones(n) if table.weights is None else table.weights
+    held[np.random.default_rng(seed).choice(n, max(1, round(share * n)), replace=False)] = True
+    weights = np.ones(n) if block.weights is None else block.weights
     if not weights[held].any() or not weights[~held].any():
-        raise ValueError(
-            f"validation={fraction} of {n} rows leaves none to fit, or none to judge by"
-        )
-    fitted, judged = (
-        table_of(table.X, table.Y, as_weights(weights * mask, n), table.n_threads)
-        for mask in (~held, held)
+        raise ValueError(f"validation={share} of {n} rows leaves none to fit, or none to judge by")
+    source, source.held_out = (
+        MemorySource(block.with_weights(as_weights(weights * mask, n))) for mask in (~held, held)
     )
-    return fitted, judged
+    return source
 
 
-def predict(X: Any, params: np.ndarray, n_threads: int | None = None) -> np.ndarray:
-    """Predictions for the rows of a checked matrix, with one row per target."""
-    _require_columns(X, params.shape[1] - 1)
-    if len(params) == 1:
-        return predict_one(X, params[0, :-1], params[0, -1], n_threads)[None]
-    return _finite_or_explained(table_of(X, _NO_TARGETS, None, n_threads).predict(params), X)
-
-
-def predict_one(X: Any, coef: np.ndarray, intercept: Any, n_threads: int | None) -> np.ndarray:
-    """As `predict`, for one target. It is quick on one row, however wide."""
-    _require_columns(X, len(coef))
-    if is_sparse(X) and X.shape[0] == 1:
-        predictions = np.einsum("j,j", X.data, coef[X.indices], dtype=np.float64)[None] + intercept
-    elif not is_sparse(X) and (X.size < _SMALL or len(X) == 1):
-        predictions = np.einsum("ij,j", X, coef, dtype=np.float64) + intercept
-    else:
-        table = table_of(X, _NO_TARGETS, None, n_threads)
-        predictions = table.predict(np.append(coef, intercept)[None].astype(np.float64))[0]
-    return _finite_or_explained(predictions, X)
-
-
-def _require_columns(X: Any, n_columns: int) -> None:
-    if X.shape[1] != n_columns:
-        raise ValueError(f"X has {X.shape[1]} columns but the model has {n_columns}")
-
-
-def _finite_or_explained(predictions: np.ndarray, X: Any) -> np.ndarray:
-    if not math.isfinite(np.einsum("i->", predictions.ravel())):
-        require_finite(X, "X")
-    return predictions
+def chunk_moments(
+    X: Matrix, y: np.ndarray, weights: np.ndarray | None, n_threads: int
+) -> Moments | None:
+    """In the weights' own scale, so that chunks add up. None if nothing has weight."""
+    if len(y) == 0 or (weights is not None and not weights.any()):
+        return None
+    unit = 1.0 if weights is None else float(weights.mean())  # so that no product overflows
+    with np.errstate(all="ignore"):
+        moments = block_of(
+            X, y[None], None if weights is None else weights / unit, n_threads
+        ).moments()
+    moments.weight = len(y) * unit
+    return moments

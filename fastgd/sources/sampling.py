@@ -14,7 +14,7 @@ class Sampler(NamedTuple):
     sampling: str
     seed: int
 
-    def stretches(self, n_rows: int, epoch: int, length: int) -> Iterator[np.ndarray]:
+    def epoch(self, n_rows: int, epoch: int, length: int) -> Iterator[np.ndarray]:
         """An epoch's rows, `length` at a time."""
         for start in range(0, n_rows, length):
             positions = range(start, min(start + length, n_rows))

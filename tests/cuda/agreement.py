@@ -5,8 +5,8 @@ import pytest
 from numba import cuda
 
 import fastgd
+from fastgd.blocks.cuda import block
 from fastgd.kernels.cuda.runtime import IS_SIMULATED
-from fastgd.sources.cuda import table
 from tests.problems import METHODS, assert_same_fit, raw, standard
 
 # Several tiles and blocks, of rows both narrower and wider than a block.
@@ -40,7 +40,7 @@ def assert_agrees(X, y, **options):
 @pytest.mark.parametrize("large_steps", [False, True])
 def test_textbook_steps(method, large_steps, monkeypatch):
     if large_steps:
-        monkeypatch.setattr(table, "SMALL_BATCH_VALUES", 0)
+        monkeypatch.setattr(block, "SMALL_BATCH_VALUES", 0)
     options = {
         "batch_size": 7,
         "l2": 0.1,

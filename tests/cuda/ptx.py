@@ -19,7 +19,7 @@ def signatures(X, y):
         gradient.predict_rows: (X, V, ORDER, V, V, V, V),
         tables.gram_parts: (X, y, y, V, M),
         tables.inspect_rows: (X, int64, y, y, M),
-        tables.copy_row: (X, y, y, int64, V),
+        tables.copy_rows: (X, y, y, ORDER, M),
         tables.transform_rows: (X, ORDER, V, V, M, M),
         tables.gather_capped: (M, y, y, float64, ORDER, float64, V, V),
     }

@@ -1,15 +1,14 @@
-"""The gradient and the updates.
+"""The squared error's gradient, and the updates.
 
 A block copies a tile of rows [x − centre, 1, y] into shared memory with coalesced reads, and works
 from there, so X is read once. Empty `weights` or `order` mean that there are none.
 """
 
 import math
-from typing import Any
 
 from numpy import float64, int32
 
-from fastgd.kernels.cuda.runtime import THREADS, cuda, soft_threshold, value_and_slope
+from fastgd.kernels.cuda.runtime import THREADS, DeviceArray, cuda, soft_threshold
 
 MAX_COLUMNS = 2048
 TILE_VALUES = 4096
@@ -18,17 +17,23 @@ _COLUMNS_A_THREAD = (MAX_COLUMNS + 2) // THREADS + 1
 
 
 @cuda.jit(device=True)
-def _row(order: Any, position: int) -> Any:
+def _row(order: DeviceArray, position: int) -> int:
     return order[position] if len(order) else position
 
 
 @cuda.jit(device=True)
-def _load_tile(X: Any, y: Any, order: Any, start: int, m: int, centre: Any, tile: Any) -> None:
+def _load_tile(
+    X: DeviceArray,
+    y: DeviceArray,
+    order: DeviceArray,
+    start: int,
+    m: int,
+    centre: DeviceArray,
+    tile: DeviceArray,
+) -> None:
     d = int32(X.shape[1])
-    pitch, by_column = (
-        (d + 2) | 1,
-        X.strides[0] < X.strides[1],
-    )  # an odd pitch avoids bank conflicts
+    pitch = (d + 2) | 1  # an odd pitch avoids bank conflicts
+    by_column = X.strides[0] < X.strides[1]
     for index in range(cuda.threadIdx.x, m * d, THREADS):
         run = int32(m if by_column else d)
         slow = int32(index) // run
@@ -41,12 +46,14 @@ def _load_tile(X: Any, y: Any, order: Any, start: int, m: int, centre: Any, tile
 
 
 @cuda.jit(device=True)
-def _tile_rows(d: int) -> Any:
+def _tile_rows(d: int) -> int:
     return min(_MAX_TILE_ROWS, TILE_VALUES // ((d + 2) | 1))
 
 
 @cuda.jit(device=True)
-def _tile_errors(d: int, m: int, params: Any, tile: Any, scratch: Any) -> None:
+def _tile_errors(
+    d: int, m: int, params: DeviceArray, tile: DeviceArray, scratch: DeviceArray
+) -> None:
     """Replace each row's target by its error. Threads share out a wide row."""
     pitch, shares = (d + 2) | 1, max(1, min(32, THREADS // m))
     cuda.syncthreads()
@@ -66,17 +73,17 @@ def _tile_errors(d: int, m: int, params: Any, tile: Any, scratch: Any) -> None:
 
 @cuda.jit(device=True)
 def _sum_rows(
-    X: Any,
-    y: Any,
-    weights: Any,
-    order: Any,
+    X: DeviceArray,
+    y: DeviceArray,
+    weights: DeviceArray,
+    order: DeviceArray,
     start: int,
     stop: int,
-    params: Any,
-    centre: Any,
-    sums: Any,
+    params: DeviceArray,
+    centre: DeviceArray,
+    sums: DeviceArray,
 ) -> None:
-    """The whole block sets `sums` to Σ slope·[x − centre, 1, error], whose last is the loss."""
+    """The whole block sets `sums` to Σ weight·error·[x − centre, 1, error]."""
     tile = cuda.shared.array(TILE_VALUES, float64)
     scratch = cuda.shared.array(_MAX_TILE_ROWS, float64)
     own = cuda.local.array(_COLUMNS_A_THREAD, float64)
@@ -92,7 +99,7 @@ def _sum_rows(
         _tile_errors(d, m, params, tile, scratch)
         for i in range(thread, m, THREADS):
             weight = weights[_row(order, first + i)] if len(weights) else 1.0
-            scratch[i] = value_and_slope(tile[i * pitch + d + 1], weight, None)[1]
+            scratch[i] = weight * tile[i * pitch + d + 1]
         cuda.syncthreads()
         for c in range(_COLUMNS_A_THREAD):
             if team < teams and column + c * THREADS < width:
@@ -113,15 +120,15 @@ def _sum_rows(
 
 @cuda.jit
 def sum_parts(
-    X: Any,
-    y: Any,
-    weights: Any,
-    order: Any,
+    X: DeviceArray,
+    y: DeviceArray,
+    weights: DeviceArray,
+    order: DeviceArray,
     start: int,
     stop: int,
-    params: Any,
-    centre: Any,
-    parts: Any,
+    params: DeviceArray,
+    centre: DeviceArray,
+    parts: DeviceArray,
 ) -> None:
     """Each block sums an equal share of the rows into its own row of `parts`."""
     share = (stop - start + len(parts) - 1) // len(parts)
@@ -140,7 +147,7 @@ def sum_parts(
 
 
 @cuda.jit
-def add_parts(parts: Any, sums: Any) -> None:
+def add_parts(parts: DeviceArray, sums: DeviceArray) -> None:
     """In order, and with no atomics, so that the bits are the same on every run."""
     j = cuda.grid(1)
     if j < len(sums):
@@ -152,7 +159,12 @@ def add_parts(parts: Any, sums: Any) -> None:
 
 @cuda.jit(device=True)
 def _update(
-    sums: Any, m: float, rate: float, penalty: Any, fit_intercept: bool, state: Any
+    sums: DeviceArray,
+    m: float,
+    rate: float,
+    penalty: DeviceArray,
+    fit_intercept: bool,
+    state: DeviceArray,
 ) -> None:
     """`state` is the coefficients, the intercept and the loss so far."""
     d = len(state) - 2
@@ -168,7 +180,12 @@ def _update(
 
 @cuda.jit
 def large_step(
-    sums: Any, m: float, rate: float, penalty: Any, fit_intercept: bool, state: Any
+    sums: DeviceArray,
+    m: float,
+    rate: float,
+    penalty: DeviceArray,
+    fit_intercept: bool,
+    state: DeviceArray,
 ) -> None:
     """One block applies a gradient that many have summed."""
     _update(sums, m, rate, penalty, fit_intercept, state)
@@ -176,18 +193,18 @@ def large_step(
 
 @cuda.jit
 def small_steps(
-    X: Any,
-    y: Any,
-    weights: Any,
+    X: DeviceArray,
+    y: DeviceArray,
+    weights: DeviceArray,
     unit: float,
-    order: Any,
+    order: DeviceArray,
     batch_size: int,
-    rates: Any,
-    penalty: Any,
+    rates: DeviceArray,
+    penalty: DeviceArray,
     fit_intercept: bool,
-    centre: Any,
-    sums: Any,
-    state: Any,
+    centre: DeviceArray,
+    sums: DeviceArray,
+    state: DeviceArray,
 ) -> None:
     """One block makes every step of `order`, in one launch. `unit` is the weights' mean."""
     for step in range((len(order) + batch_size - 1) // batch_size):
@@ -207,7 +224,13 @@ def small_steps(
 
 @cuda.jit
 def predict_rows(
-    X: Any, no_y: Any, no_order: Any, params: Any, centre: Any, out: Any, bad: Any
+    X: DeviceArray,
+    no_y: DeviceArray,
+    no_order: DeviceArray,
+    params: DeviceArray,
+    centre: DeviceArray,
+    out: DeviceArray,
+    bad: DeviceArray,
 ) -> None:
     """Sets `bad[0]` if a prediction is not finite."""
     tile = cuda.shared.array(TILE_VALUES, float64)

@@ -1,13 +1,17 @@
 """The one place that imports Numba's CUDA support."""
 
 import types
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from numba import config, cuda
 
-from fastgd.kernels import losses
+from fastgd.kernels import elementwise
 
 __all__ = ["cuda"]
+
+DeviceArray: TypeAlias = Any
+"""An array on the GPU. The simulator and the driver have no class in common for it."""
 
 IS_SIMULATED = bool(config.ENABLE_CUDASIM)
 # The simulator starts a Python thread for each GPU thread, so its blocks are small.
@@ -20,10 +24,7 @@ def _clamp(value: float, low: float, high: float) -> float:
     return low if value < low else high if value > high else value
 
 
-def _on_device(function: Any, **helpers: Any) -> Any:
-    """A scalar function of the CPU kernels, with its helpers swapped for the GPU's."""
-    return cuda.jit(device=True)(types.FunctionType(function.__code__, helpers))
-
-
-soft_threshold = _on_device(losses.soft_threshold, clamp=_clamp)
-value_and_slope = _on_device(losses.value_and_slope, clamp=_clamp, soft_threshold=soft_threshold)
+# The CPU kernels' own formula, with its helper swapped for the GPU's.
+soft_threshold: Callable[[float, float], float] = cuda.jit(device=True)(
+    types.FunctionType(elementwise.soft_threshold.__code__, {"clamp": _clamp})
+)

@@ -1,11 +1,10 @@
 """The set-up passes: moments, checks, and rewriting rows in other coordinates."""
 
 import math
-from typing import Any
 
 from numpy import float64
 
-from fastgd.kernels.cuda.runtime import SIDE, THREADS, cuda
+from fastgd.kernels.cuda.runtime import SIDE, THREADS, DeviceArray, cuda
 
 PANEL = 4 * SIDE
 _DEPTH = 16
@@ -13,16 +12,18 @@ WEIGHT_SUM, LARGEST_ROW, FIRST_BAD_ROW, HEAVIEST, HEAVIEST_ROW = range(5)
 
 
 @cuda.jit(device=True)
-def _augmented(X: Any, y: Any, shift: Any, row: int, j: int) -> Any:
-    """Column j of [x − shift, y − shift, 1, 0, ...], where `shift` says how much of x is wanted."""
+def _augmented(X: DeviceArray, y: DeviceArray, shift: DeviceArray, row: int, j: int) -> float:
+    """Column j of [x − shift, 1, y − shift, 0, ...], where `shift` says how much of x is wanted."""
     d = len(shift) - 1
-    if j <= d:
-        return (X[row, j] if j < d else y[row]) - shift[j]
-    return 1.0 if j == d + 1 else 0.0
+    if j < d:
+        return X[row, j] - shift[j]
+    return 1.0 if j == d else y[row] - shift[d] if j == d + 1 else 0.0
 
 
 @cuda.jit
-def gram_parts(X: Any, y: Any, weights: Any, shift: Any, grams: Any) -> None:
+def gram_parts(
+    X: DeviceArray, y: DeviceArray, weights: DeviceArray, shift: DeviceArray, grams: DeviceArray
+) -> None:
     """Block (part, a, b) multiplies panels a and b over its share of the rows, 4×4 to a thread."""
     left = cuda.shared.array((_DEPTH, PANEL), float64)
     right = cuda.shared.array((_DEPTH, PANEL), float64)
@@ -54,7 +55,9 @@ def gram_parts(X: Any, y: Any, weights: Any, shift: Any, grams: Any) -> None:
 
 
 @cuda.jit
-def inspect_rows(X: Any, n_columns: int, y: Any, weights: Any, findings: Any) -> None:
+def inspect_rows(
+    X: DeviceArray, n_columns: int, y: DeviceArray, weights: DeviceArray, findings: DeviceArray
+) -> None:
     """Each thread fills a row of `findings`. A row is bad if it is not finite or weighs under 0."""
     weight_sum, largest, first_bad, heaviest, heaviest_row = 0.0, 0.0, math.inf, 0.0, 0.0
     for row in range(cuda.grid(1), X.shape[0], cuda.gridsize(1)):
@@ -74,18 +77,27 @@ def inspect_rows(X: Any, n_columns: int, y: Any, weights: Any, findings: Any) ->
 
 
 @cuda.jit
-def copy_row(X: Any, y: Any, weights: Any, row: int, out: Any) -> None:
-    """A row's values, target and weight."""
-    j, d = cuda.grid(1), X.shape[1]
-    if j < d:
-        out[j] = X[row, j]
-    if j == 0:
-        out[d] = y[row] if len(y) else 0.0
-        out[d + 1] = weights[row] if len(weights) else 1.0
+def copy_rows(
+    X: DeviceArray, y: DeviceArray, weights: DeviceArray, order: DeviceArray, out: DeviceArray
+) -> None:
+    """Some rows' values, target and weight."""
+    d = X.shape[1]
+    for i in range(cuda.grid(1), len(order), cuda.gridsize(1)):
+        for j in range(d):
+            out[i, j] = X[order[i], j]
+        out[i, d] = y[order[i]] if len(y) else 0.0
+        out[i, d + 1] = weights[order[i]] if len(weights) else 1.0
 
 
 @cuda.jit
-def transform_rows(X: Any, order: Any, centre: Any, scale: Any, basis: Any, out: Any) -> None:
+def transform_rows(
+    X: DeviceArray,
+    order: DeviceArray,
+    centre: DeviceArray,
+    scale: DeviceArray,
+    basis: DeviceArray,
+    out: DeviceArray,
+) -> None:
     """`(X[order] − centre) @ basis`, or times `scale` if `basis` is empty."""
     width = out.shape[1]
     for index in range(cuda.grid(1), len(order) * width, cuda.gridsize(1)):
@@ -100,14 +112,14 @@ def transform_rows(X: Any, order: Any, centre: Any, scale: Any, basis: Any, out:
 
 @cuda.jit
 def gather_capped(
-    Z: Any,
-    y: Any,
-    weights: Any,
+    Z: DeviceArray,
+    y: DeviceArray,
+    weights: DeviceArray,
     unit: float,
-    order: Any,
-    reach: float,
-    new_y: Any,
-    new_weights: Any,
+    order: DeviceArray,
+    cap: float,
+    new_y: DeviceArray,
+    new_weights: DeviceArray,
 ) -> None:
     """The targets and weights that go with transformed rows Z, each weight capped by its length."""
     for i in range(cuda.grid(1), len(order), cuda.gridsize(1)):
@@ -115,4 +127,4 @@ def gather_capped(
         for j in range(Z.shape[1]):
             norm += Z[i, j] * Z[i, j]
         new_y[i] = y[order[i]]
-        new_weights[i] = min(reach / norm, weights[order[i]] / unit if len(weights) else 1.0)
+        new_weights[i] = min(cap / norm, weights[order[i]] / unit if len(weights) else 1.0)

@@ -1,0 +1,1 @@
+"""`solve`, `gradient`, `minimize` and `Fit`: they check arguments, and present results."""

@@ -1,0 +1,61 @@
+"""A table of terms as a short summary, in plain text or HTML."""
+
+from collections.abc import Sequence
+from html import escape
+
+import numpy as np
+
+from fastgd.solvers.state import StopReason
+
+_SHOWN_COLUMNS = 12
+_SHOWN_TARGETS = 4
+_ENDINGS = {
+    "converged": "converged",
+    "max_epochs": "reached the epoch limit",
+    "plateau": "stopped on a plateau, not converged,",
+    "validation": "stopped by the validation loss",
+    "callback": "stopped by the callback",
+    None: "still running",
+}
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on: column names come from the user's files."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def headline(stop_reason: StopReason | None, n_epochs: int, loss: float) -> str:
+    epochs = f"{n_epochs} epoch{'s' * (n_epochs != 1)}"
+    return f"Fit: {_ENDINGS[stop_reason]} after {epochs}, MSE {loss:.6g}"
+
+
+def terms(
+    coef: np.ndarray, intercept: float | np.ndarray, names: Sequence[str] | None
+) -> list[list[str]]:
+    d, rows = len(coef), []
+    names = names or [f"x{j}" for j in range(min(d, _SHOWN_COLUMNS))]
+    for name, values in [
+        ("intercept", intercept),
+        *zip(names, coef[:_SHOWN_COLUMNS], strict=False),
+    ]:
+        cells = [f"{value: .6g}" for value in np.atleast_1d(values)]
+        rows.append(
+            [printable(name), *cells[:_SHOWN_TARGETS], *["..."][: len(cells) > _SHOWN_TARGETS]]
+        )
+    return rows + [[f"({d - _SHOWN_COLUMNS} more)"]] * (d > _SHOWN_COLUMNS)
+
+
+def as_text(title: str, rows: list[list[str]]) -> str:
+    width = max(len(name) for name, *_ in rows)
+    lines = (
+        f"  {name:<{width}}  {''.join(f'{cell:<14}' for cell in cells)}" for name, *cells in rows
+    )
+    return "\n".join([title, *map(str.rstrip, lines)])
+
+
+def as_html(title: str, rows: list[list[str]]) -> str:
+    cells = (
+        f"<th>{escape(name)}</th>{''.join(f'<td>{cell}</td>' for cell in rest)}"
+        for name, *rest in rows
+    )
+    return f"<p>{title}</p><table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"

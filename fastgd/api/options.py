@@ -1,0 +1,142 @@
+"""Checking the options that the front ends share."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Literal, TypeVar, cast
+
+import numpy as np
+
+from fastgd.api.fit import Fit
+from fastgd.arrays import Data, as_floats, require_finite
+from fastgd.schedules import LearningRate
+from fastgd.solvers.state import Plan, Tol
+from fastgd.sources.sampling import Sampler
+
+Choice = TypeVar("Choice", bound=str | None)
+Start = Literal["zeros", "random"] | tuple[Data, Data] | Fit
+
+METHODS = ("batch", "minibatch", "stochastic")
+SAMPLINGS = ("shuffle", "replacement", "cyclic")
+
+
+def one_of(name: str, value: object, choices: Sequence[Choice]) -> Choice:
+    if not isinstance(value, str | None) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+    return cast(Choice, value)
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}")
+    return int(value)
+
+
+def is_amount(value: object) -> bool:
+    """Whether it is a finite number, zero or more."""
+    is_number = isinstance(value, float | Real) and not isinstance(value, bool)
+    return is_number and 0 <= cast(float, value) < math.inf
+
+
+def is_share(value: object) -> bool:
+    return is_amount(value) and 0 < cast(float, value) < 1
+
+
+def amount(name: str, value: object) -> float:
+    if not is_amount(value):
+        raise ValueError(f"{name} must be a finite number, zero or more; got {value!r}")
+    return float(cast(float, value))
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False; got {value!r}")
+    return bool(value)
+
+
+def batch_size_of(method: object, batch_size: object) -> int | None:
+    sizes = {"batch": None, "minibatch": whole_number("batch_size", batch_size), "stochastic": 1}
+    return sizes[one_of("method", method, METHODS)]
+
+
+def make_plan(
+    learning_rate: Literal["auto"] | LearningRate,
+    n_epochs: int,
+    tol: Tol,
+    method: str = "batch",
+    batch_size: int = 1,
+    sampling: str = "shuffle",
+    seed: int | None = 0,
+    watched: bool = False,
+) -> Plan:
+    if is_amount(learning_rate) and learning_rate:
+        learning_rate = amount("learning_rate", learning_rate)
+    elif not callable(learning_rate) and not _is_auto(learning_rate):
+        raise ValueError(
+            f'learning_rate must be "auto", a number above 0 or a schedule; got {learning_rate!r}'
+        )
+    if not (tol is None or is_amount(tol) or _is_auto(tol)):
+        raise ValueError(f'tol must be "auto", None or a number, zero or more; got {tol!r}')
+    seed = int(np.random.default_rng().integers(2**63)) if seed is None else seed
+    sampler = Sampler(one_of("sampling", sampling, SAMPLINGS), whole_number("seed", seed, least=0))
+    size = batch_size_of(method, batch_size)
+    return Plan(learning_rate, whole_number("n_epochs", n_epochs), tol, size, sampler, watched)
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def as_params(coef: Data, intercept: Data, n_columns: int, n_targets: int) -> np.ndarray:
+    """One row for each target: the coefficients, then the intercept."""
+    coef, intercept = as_floats(coef, "coef"), as_floats(intercept, "intercept")
+    if coef.shape != (n_columns, n_targets) and not (
+        n_targets == 1 and coef.ndim < 2 and coef.size == n_columns
+    ):
+        wanted = (n_columns,) if n_targets == 1 else (n_columns, n_targets)
+        raise ValueError(f"coef has shape {coef.shape}, but X and y call for {wanted}")
+    if intercept.shape not in ((), (n_targets,)):
+        raise ValueError(f"intercept has shape {intercept.shape}, but y has {n_targets} target(s)")
+    params = np.empty((n_targets, n_columns + 1))
+    params[:, :-1], params[:, -1] = coef.T, intercept
+    if not np.isfinite(params).all():
+        require_finite(np.atleast_1d(coef), "coef")
+        require_finite(np.atleast_1d(intercept), "intercept")
+    return params
+
+
+def starting_params(
+    init: Start,
+    n_columns: int,
+    n_targets: int,
+    names: Sequence[str] | None,
+    fit_intercept: bool,
+    seed: int,
+) -> np.ndarray:
+    if isinstance(init, Fit):
+        coef, old_names = init.coef, init.feature_names
+        if names and old_names:
+            if set(names) != set(old_names):
+                raise ValueError(
+                    f"init was fitted on other columns: {sorted(set(names) ^ set(old_names))}"
+                )
+            position = {name: j for j, name in enumerate(old_names)}
+            coef = coef[[position[name] for name in names]]
+        init = coef, init.intercept
+    if isinstance(init, tuple | list) and len(init) == 2:
+        try:
+            params = as_params(init[0], init[1], n_columns, n_targets)
+        except ValueError as error:
+            raise ValueError(f"init: {error}") from None
+        if not fit_intercept and params[:, -1].any():
+            raise ValueError("init has an intercept that is not zero, but fit_intercept is False")
+        return params
+    if not isinstance(init, str) or init not in ("zeros", "random"):
+        raise ValueError(
+            f'init must be "zeros", "random", (coef, intercept) or a Fit; got {init!r}'
+        )
+    params = np.zeros((n_targets, n_columns + 1))
+    if init == "random":
+        params[:] = np.random.default_rng(seed).standard_normal(params.shape)
+        params[:, -1] *= fit_intercept
+    return params

@@ -1,0 +1,159 @@
+"""What can be asked of a block of rows.
+
+Parameters are a float64 array with a row for each target: the coefficients, then the intercept. A
+*point* is parameters whose intercept is the score at a `centre`, instead of at zero.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.blocks.moments import Moments, Spread
+from fastgd.kernels.simd import aligned_zeros, padded
+from fastgd.kernels.updates import SCALARS, Iterate, Update
+from fastgd.losses import Loss
+
+_ROUNDING_SAMPLES = 32, 256  # rows: enough to rule float32 out, and to measure its rounding
+
+
+class Transform(NamedTuple):
+    """Rows become `(x − centre)·scale`, except that `columns` become `(x − centre) @ basis`."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    columns: np.ndarray
+    basis: np.ndarray
+    stays_sparse: bool
+    """If so, only `columns` and those that every row stores may have a centre."""
+
+
+class Block(ABC):
+    """Rows with their targets and weights. Results are weighted sums, not means."""
+
+    n_rows: int
+    n_columns: int
+    n_targets: int
+    n_values: int
+    """How many values of X are stored."""
+    moments_cost: float
+    """Roughly how many gradient passes it costs to take the moments and factor them."""
+    transform_values: int
+    """How many values to transform at a time."""
+
+    @abstractmethod
+    def scores(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        """A row of scores for each row of `coef`. A score that is not finite is an error."""
+
+    @abstractmethod
+    def gradient(self, loss: Loss, point: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+        """For each target: the loss's gradient by the point, and then the loss."""
+
+    @abstractmethod
+    def hessian_product(self, directions: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+        """Half the squared error's Hessian, times each direction."""
+
+    @abstractmethod
+    def moments(self) -> Moments: ...
+
+    def sample_moments(self, least_rows: int) -> Moments:
+        """Of at least that many rows, with as much weight as those rows are sure to have."""
+        return self.moments()
+
+    @abstractmethod
+    def target_spread(self) -> Spread: ...
+
+    def spread(self) -> Spread:
+        """Of the columns of X."""
+        return self.moments()[: self.n_columns]
+
+    def stored_weight(self) -> np.ndarray:
+        """For each column, the weight of the rows that store it."""
+        return np.full(self.n_columns, self.target_spread().weight)
+
+    @abstractmethod
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Some rows of X, as a dense float64 array in memory."""
+
+    def float32_rounding(self) -> np.ndarray:
+        """Each column's summed squared error from having been rounded to float32, if it was.
+
+        That shows in the values, whatever their type is now: all are float32 values, and some use
+        the last bit. Whole numbers up to 2²⁴ are exact.
+        """
+        for size in _ROUNDING_SAMPLES:
+            X = self.take(np.arange(0, self.n_rows, -(-self.n_rows // size)))
+            single = X.astype(np.float32)
+            is_inexact = (single.view(np.int32) & 1 == 1) & ((X % 1 != 0) | (np.abs(X) > 2**24))
+            if not (was_rounded := (single == X).all(axis=0) & is_inexact.any(axis=0)).any():
+                break
+        errors = np.mean(np.spacing(single).astype(np.float64) ** 2, axis=0) / 12
+        return np.where(was_rounded, errors * self.n_rows, 0)
+
+    @abstractmethod
+    def largest_row(self) -> list[float]:
+        """The greatest weight·(‖x‖² + 1) of any row, in a list so that results add up."""
+
+    @abstractmethod
+    def require_finite(self) -> None:
+        """Raise a `RowError` that locates the first NaN or infinity, if there is one."""
+
+    @abstractmethod
+    def rows_per_call(self, batch_size: int) -> int:
+        """A whole number of batches that take tens of milliseconds, so that Ctrl-C is prompt."""
+
+    @abstractmethod
+    def advance(
+        self,
+        iterate: Iterate,
+        order: np.ndarray,
+        rates: np.ndarray,
+        loss: Loss,
+        update: Update,
+        target: int = 0,
+        trail: np.ndarray | None = None,
+    ) -> None:
+        """Step over rows, as `kernels.updates` describes."""
+
+    def steps(
+        self, params: np.ndarray, order: np.ndarray, rates: np.ndarray, loss: Loss, update: Update
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`advance` every target. Returns the parameters after each run, and its summed loss."""
+        trail = np.empty((self.n_targets, len(order), self.n_columns + 2))
+        for k, start in enumerate(params):
+            self.advance(new_iterate(start), order, rates, loss, update, k, trail[k])
+        trail = trail.swapaxes(0, 1)
+        return trail[:, :, :-1], trail[:, :, -1]
+
+    @abstractmethod
+    def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> "Block":
+        """A copy of some rows, with each weight at most `cap` over the row's ‖x‖² + 1."""
+
+    def with_columns(self, columns: np.ndarray) -> "Block":
+        """A copy with only some columns."""
+        raise self._refusal("select columns")
+
+    def with_curvature(self, loss: Loss, params: np.ndarray, damping: float) -> "Block":
+        """The same rows, weighted so that the squared error has the Hessian of `loss` at `params`.
+
+        `damping` is the least that any row's weight is multiplied by.
+        """
+        raise self._refusal("fit any loss but the squared error")
+
+    def constant_sums(self, loss: Loss, constant: np.ndarray) -> np.ndarray:
+        """For each target's constant score: the loss, and the squared derivative."""
+        raise self._refusal("fit any loss but the squared error")
+
+    def weighted_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The rows that have weight, dense, and their weights; in a list so that results add up."""
+        raise self._refusal("hand over its rows")
+
+    def _refusal(self, what: str) -> ValueError:
+        return ValueError(f"{type(self).__name__} cannot {what}")
+
+
+def new_iterate(params: np.ndarray) -> Iterate:
+    """From one target's coefficients and intercept."""
+    iterate = Iterate(aligned_zeros((padded(len(params) - 1),)), np.zeros(1, SCALARS))
+    iterate.coef[: len(params) - 1], iterate.scalars["intercept"] = params[:-1], params[-1]
+    return iterate

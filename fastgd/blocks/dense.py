@@ -1,0 +1,194 @@
+"""Rows of a C- or Fortran-ordered array."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastgd.arrays import read_only
+from fastgd.blocks.base import Transform
+from fastgd.blocks.host import HostBlock
+from fastgd.blocks.moments import Moments, Spread, about_a_row
+from fastgd.kernels import gradient, gram, predict
+from fastgd.kernels.blas import product
+from fastgd.kernels.dense_steps import dense_steps
+from fastgd.kernels.gram import PANEL
+from fastgd.kernels.rows import Linear, Rows
+from fastgd.kernels.simd import aligned_zeros, padded
+from fastgd.kernels.updates import Iterate, Update
+from fastgd.lazy import cached_property
+from fastgd.losses import Loss
+
+_NARROW_BYTES = 48
+_NARROW_MIN_ROWS = 2**16  # below this, a kernel for one width is not worth compiling
+_BATCH_PART_BYTES = 2**16
+_FEW_VALUES = 2**15  # NumPy multiplies these faster than a kernel can be called
+
+
+class Dense(HostBlock):
+    """A float32 or float64 array, never copied, except that steps need C order."""
+
+    X: np.ndarray
+    arithmetic: DTypeLike = np.float64
+
+    def __init__(
+        self, X: np.ndarray, Y: np.ndarray, weights: np.ndarray | None, n_threads: int
+    ) -> None:
+        super().__init__(read_only(X), Y, weights, n_threads)
+        self.n_values = X.size
+        self.moments_cost = self.n_columns / 24 * (1 + self.n_columns / self.n_rows)
+        self._is_fortran = not self.X.flags.c_contiguous
+
+    @property
+    def row_work(self) -> int:
+        return self.n_columns
+
+    @cached_property
+    def _in_c_order(self) -> np.ndarray:
+        if not self._is_fortran:
+            return self.X
+        copy = np.empty(self.X.shape, self.X.dtype)
+        for rows in self._chunks(-(-self.n_columns // 4)):
+            copy[rows] = self.X[rows]
+        return read_only(copy)
+
+    def _padded(self, rows: np.ndarray) -> np.ndarray:
+        out = aligned_zeros((*rows.shape[:-1], padded(self.n_columns)), self.arithmetic)
+        out[..., : self.n_columns] = rows
+        return out
+
+    @property
+    def _tile_height(self) -> int:
+        """Few enough rows to stay in cache, and to be summed in float32."""
+        row_bytes = self.n_columns * self.X.itemsize
+        if self._is_fortran:
+            return padded(min(self.n_rows, 1024, max(256, 2**18 // row_bytes)))
+        return padded(min(2**14, max(16, 2**20 // row_bytes)))
+
+    def _scores(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        n, d, k = self.n_rows, self.n_columns, len(coef)
+        if k == 1 and (n == 1 or n * d < _FEW_VALUES):
+            return np.einsum("kj,ij->ki", coef, self.X, dtype=np.float64) + intercept
+        n_threads, n_parts, calls = self._split(n, (d + 1) * k, 64)
+        coef, intercept = self._padded(coef), intercept.astype(np.float64)
+        scratch, out = aligned_zeros((n_parts, min(self._tile_height, 1024))), np.empty((k, n))
+        for bounds in calls:
+            predict.score_parts.across(n_threads, self.X, bounds, coef, intercept, scratch, out)
+        return out
+
+    def _sums(
+        self, loss: Loss, Y: np.ndarray, point: np.ndarray, centre: np.ndarray | None
+    ) -> np.ndarray:
+        n, d, k, height = self.n_rows, self.n_columns, len(Y), self._tile_height
+        n_threads, n_parts, calls = self._split(n, (d + 1) * k, min(64, 2**20 // (d * k)))
+        rows, coef = Rows(self.X, Y, self.weights), self._padded(point[:, :d])
+        models = Linear(coef, point[:, d].copy(), None if centre is None else self._padded(centre))
+        work = aligned_zeros(
+            (n_parts, padded(d) + (height if self._is_fortran else 256)), coef.dtype
+        )
+        sums = np.zeros((n_parts, k, d + 2))
+        narrow = (
+            n >= _NARROW_MIN_ROWS and not self._is_fortran and d * coef.itemsize <= _NARROW_BYTES
+        )
+
+        def add(n_threads: int, bounds: np.ndarray, width: gradient.Width | None) -> None:
+            gradient.sum_parts.across(
+                n_threads, rows, width, bounds, height, models, loss.compiled, work, sums
+            )
+
+        for bounds in calls:
+            add(n_threads, bounds // 16 * 16 if narrow else bounds, (0,) * d if narrow else None)
+        if narrow and n % 16:
+            add(1, np.array([n - n % 16, n]), None)
+        return sums[0] if n_parts == 1 else sums.sum(axis=0)
+
+    def advance(
+        self,
+        iterate: Iterate,
+        order: np.ndarray,
+        rates: np.ndarray,
+        loss: Loss,
+        update: Update,
+        target: int = 0,
+        trail: np.ndarray | None = None,
+    ) -> None:
+        rows, n_parts, partials = Rows(self._in_c_order, self.Y[target], self.weights), 1, None
+        if isinstance(update.l2, np.ndarray):
+            update = update._replace(l2=self._padded(update.l2))
+        if isinstance(update.l1, np.ndarray):
+            update = update._replace(l1=self._padded(update.l1))
+        if (size := min(update.batch_size, order.shape[1])) > 1 or update.passive_aggressive:
+            # A shuffled row costs a few cache lines, however short it is.
+            worth = min(size * (rows.X.strides[0] + 128) // _BATCH_PART_BYTES, size // 4, 16)
+            n_parts = 1 if worth < 2 or rows.X.nbytes < 2**21 else 1 << (worth.bit_length() - 1)
+            partials = aligned_zeros((n_parts, padded(self.n_columns) + 16))
+        n_threads = min(self.n_threads, n_parts)
+        dense_steps.across(
+            n_threads, rows, order, rates, loss.compiled, update, iterate, partials, trail
+        )
+
+    def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> HostBlock:
+        centre, scale, columns, basis, _ = transform
+        centred = np.empty((len(rows), self.n_columns))
+        predict.gather_centred(self._in_c_order, rows, centre, centred)
+        if len(columns) == self.n_columns:
+            return self._capped(rows, Dense, product(centred, basis), cap)
+        Z = centred * scale
+        Z[:, columns] = product(centred[:, columns], basis)
+        return self._capped(rows, Dense, Z, cap)
+
+    def moments(self) -> Moments:
+        return self._moments(None)
+
+    def sample_moments(self, least_rows: int) -> Moments:
+        """One row from each equal share of the weight, so the sample needs none of its own."""
+        size, ends = least_rows, None if self.weights is None else np.cumsum(self.weights)
+        places = (np.arange(size) + np.random.default_rng(0).random(size)) / size
+        rows = (
+            places * self.n_rows
+            if ends is None
+            else np.searchsorted(ends, places * ends[-1], "right")
+        )
+        sample = np.minimum(rows.astype(np.intp), self.n_rows - 1)
+        moments, (distinct, counts) = self._moments(sample), np.unique(sample, return_counts=True)
+        moments.weight *= float((self._row_weights(distinct) / counts).min())
+        return moments
+
+    def _moments(self, sample: np.ndarray | None) -> Moments:
+        d, k = self.n_columns, self.n_targets
+        n, weights = (self.n_rows, self.weights) if sample is None else (len(sample), None)
+        origin = (0 if weights is None else weights.argmax()) if sample is None else sample[0]
+        rows, n_panels = Rows(self.X, self.Y, weights), (d + k) // PANEL + 1
+        length, width = n_panels * PANEL, min(n_panels, d // PANEL + 2) * PANEL
+        n_threads, n_parts, calls = self._split(
+            n, length * (2 + width // 24), min(32, 2**21 // (length * width))
+        )
+        height = min(n, 128 if n_panels > 8 else 64)
+        narrow = n >= 16 * _NARROW_MIN_ROWS and n_panels == k == 1 and weights is None
+        targets = np.arange(d + 1, d + 1 + k)
+        own = targets if width == length else np.minimum(targets, width - PANEL + targets % PANEL)
+
+        def about(shift: np.ndarray) -> Moments:
+            tiles = aligned_zeros((n_parts, n_panels, height + 1, PANEL))
+            grams = aligned_zeros((n_parts, length, width))
+            for bounds in calls if narrow else ():
+                gram.narrow_gram_parts.across(
+                    n_threads, rows, (0,) * d, bounds // 16 * 16, shift, tiles, grams
+                )
+            for bounds in [np.array([n - n % 16, n])] if narrow else calls:
+                gram.gram_parts.across(
+                    1 if narrow else n_threads, rows, sample, bounds, shift, tiles, grams
+                )
+            lower = grams[0] if n_parts == 1 else grams.sum(axis=0)
+            return Moments.from_products(lower, lower[targets, own], shift)
+
+        return about_a_row(
+            about, np.concatenate([self.X[origin], self.Y[:, origin]], dtype=np.float64)
+        )
+
+    def spread(self) -> Spread:
+        return self._spread_of(self.X)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self.X[rows].astype(np.float64, copy=False)
+
+    def _squared_norms(self) -> np.ndarray:
+        return np.einsum("ij,ij->i", self.X, self.X, dtype=np.float64)

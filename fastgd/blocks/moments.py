@@ -1,0 +1,104 @@
+"""Means and covariances: all that the squared loss needs to know about the rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgd.kernels.blas import dots, product
+
+_FAR_ORIGIN = 100  # standard deviations, which cost a variance four of its sixteen digits
+
+
+@dataclass
+class Spread:
+    """The rows' total weight, and each column's weighted mean and variance."""
+
+    weight: float
+    mean: np.ndarray
+    variance: np.ndarray
+
+    def __add__(self, other: "Spread") -> "Spread":
+        """Of both sets of rows together."""
+        weight = self.weight + other.weight
+        share, gap = other.weight / weight, other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * gap * gap) + share * other.variance
+        return Spread(weight, self.mean + share * gap, variance)
+
+    def __getitem__(self, columns: slice | np.ndarray) -> "Spread":
+        return Spread(self.weight, self.mean[columns], self.variance[columns])
+
+
+@dataclass
+class Moments(Spread):
+    """Of the columns of X followed by the targets. `covariance` is of each with those of X."""
+
+    covariance: np.ndarray
+
+    @classmethod
+    def from_products(cls, lower: np.ndarray, squares: np.ndarray, shift: np.ndarray) -> "Moments":
+        """From the summed products of [x − shift, 1, y − shift], and each target's with itself.
+
+        `lower` is their lower triangle, as far as the column of 1.
+        """
+        d, size = len(shift) - len(squares), len(shift)
+        weight, order = float(lower[d, d]), np.arange(d)
+        offset = np.concatenate([lower[d, :d], lower[d + 1 : size + 1, d]]) / weight
+        triangle = lower[:d, :d]
+        covariance = np.concatenate(
+            [np.where(order[:, None] >= order, triangle, triangle.T), lower[d + 1 : size + 1, :d]]
+        )
+        covariance /= weight
+        variance = np.concatenate([covariance.diagonal(), squares / weight]) - offset * offset
+        covariance -= offset[:, None] * offset[:d]
+        return cls(weight, shift + offset, np.maximum(variance, 0), covariance)
+
+    @property
+    def n_columns(self) -> int:
+        return self.covariance.shape[1]
+
+    def __add__(self, other: Spread) -> "Moments":
+        assert isinstance(other, Moments)
+        both, gap = super().__add__(other), other.mean - self.mean
+        share = other.weight / both.weight
+        covariance = (1 - share) * (self.covariance + share * gap[:, None] * gap[: self.n_columns])
+        covariance += share * other.covariance
+        return Moments(both.weight, both.mean, both.variance, covariance)
+
+    def of_columns(self, columns: np.ndarray) -> "Moments":
+        """With only some of X's columns, and every target."""
+        keep = np.append(columns, np.arange(self.n_columns, len(self.mean)))
+        covariance = self.covariance[np.ix_(keep, columns)]
+        return Moments(self.weight, self.mean[keep], self.variance[keep], covariance)
+
+    def hessian_product(self, directions: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+        """Half the MSE's Hessian times each direction, at no pass over the rows."""
+        d = self.n_columns
+        offset = self.mean[:d] if centre is None else self.mean[:d] - centre
+        result = np.empty_like(directions)
+        result[:, d] = dots(directions[:, :d], offset) + directions[:, d]
+        result[:, :d] = product(directions[:, :d], self.covariance[:d]) + result[:, d:] * offset
+        return result
+
+    def gradient(
+        self, point: np.ndarray, centre: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each target's MSE and its gradient, at no pass over the rows."""
+        d = self.n_columns
+        coef, offset = point[:, :d], self.mean[:d] if centre is None else self.mean[:d] - centre
+        with_x = product(coef, self.covariance[:d]) - self.covariance[d:]
+        variance = dots(coef, with_x - self.covariance[d:]) + self.variance[d:]
+        bias = dots(coef, offset) + point[:, d] - self.mean[d:]
+        gradient = np.empty_like(point)
+        gradient[:, :d], gradient[:, d] = with_x + bias[:, None] * offset, bias
+        return np.maximum(variance, 0) + bias * bias, 2 * gradient
+
+
+def about_a_row(measure: Callable[[np.ndarray], Moments], row: np.ndarray) -> Moments:
+    """Measure from a row that has weight, so that large offsets do not cancel.
+
+    If that row turns out to be a far outlier, measure again from the mean.
+    """
+    moments = measure(row)
+    is_far = (moments.mean - row) ** 2 > _FAR_ORIGIN**2 * moments.variance
+    return measure(moments.mean) if is_far.any() else moments

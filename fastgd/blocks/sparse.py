@@ -1,0 +1,205 @@
+"""Rows of a SciPy sparse matrix."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastgd.arrays import read_only
+from fastgd.blocks.base import Transform
+from fastgd.blocks.dense import Dense
+from fastgd.blocks.host import HostBlock, Parts
+from fastgd.blocks.moments import Moments, Spread
+from fastgd.kernels import sparse
+from fastgd.kernels.blas import dots, product
+from fastgd.kernels.rows import Linear, SparseRows
+from fastgd.kernels.sparse_steps import sparse_steps
+from fastgd.kernels.updates import Iterate, Update, by_column
+from fastgd.lazy import cached_property
+from fastgd.losses import Loss
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray
+
+_ENTRY_WORK = 8  # a stored value costs about as much as this many dense ones
+_NEARLY_FULL = 1 - 1e-6  # of the weight. Without centring, such a column's variance would cancel.
+_WHOLE = 1 - 1e-10  # a share of the weight that is all of it, but for rounding in its sum
+_STORED_ZERO = 1e-300  # SciPy's sums drop true zeros
+
+
+class Sparse(HostBlock):
+    """A matrix from `canonical_csr`. Centring is implicit, so it stays sparse."""
+
+    X: "csr_array"
+
+    def __init__(
+        self, X: "csr_array", Y: np.ndarray, weights: np.ndarray | None, n_threads: int
+    ) -> None:
+        super().__init__(X, Y, weights, n_threads)
+        self.n_values = size = int(X.indptr[-1])
+        self.moments_cost = size / self.n_rows / 3 + self.n_columns**3 / 40 / (size + 50_000)
+
+    @cached_property
+    def _csr(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return read_only(self.X.data), read_only(self.X.indices), read_only(self.X.indptr)
+
+    @property
+    def row_work(self) -> int:
+        return _ENTRY_WORK * (1 + self.n_values // self.n_rows)
+
+    def _split_entries(self, sums_per_part: int, row_work: int) -> Parts:
+        """A part must read enough entries to pay for its own sums."""
+        return self._split(self.n_rows, row_work, min(16, self.n_values // (32 * sums_per_part)))
+
+    def _scores(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        if self.n_rows == 1:  # quick, however wide
+            used = coef.take(self.X.indices, axis=1)
+            return (np.einsum("kj,j->k", used, self.X.data, dtype=np.float64) + intercept)[:, None]
+        return np.stack(
+            [self.X @ w.astype(np.float64) + b for w, b in zip(coef, intercept, strict=True)]
+        )
+
+    def _sums(
+        self, loss: Loss, Y: np.ndarray, point: np.ndarray, centre: np.ndarray | None
+    ) -> np.ndarray:
+        d, k, intercept, shift = self.n_columns, len(Y), point[:, -1].copy(), None
+        if centre is not None:
+            if len(full := self._full_columns):
+                shift, centre = np.zeros(d), centre.copy()
+                shift[full], centre[full] = centre[full], 0
+            intercept -= dots(point[:, :d], centre)
+        rows = SparseRows(self._csr, Y, self.weights)
+        models = Linear(np.ascontiguousarray(point), intercept, shift)
+        n_threads, n_parts, calls = self._split_entries(k * d, k * self.row_work)
+        parts = np.zeros((n_parts, k, d + 2))
+        for bounds in calls:
+            sparse.sum_parts.across(n_threads, rows, bounds, models, loss.compiled, parts)
+        sums: np.ndarray = parts[0]
+        for part in parts[1:]:  # in place: on a million columns, fresh memory is a cost
+            sums += part
+        if centre is not None:
+            sums[:, :d] -= np.multiply(
+                sums[:, d, None], centre, out=parts[1, :, :d] if n_parts > 1 else None
+            )
+        return sums
+
+    def advance(
+        self,
+        iterate: Iterate,
+        order: np.ndarray,
+        rates: np.ndarray,
+        loss: Loss,
+        update: Update,
+        target: int = 0,
+        trail: np.ndarray | None = None,
+    ) -> None:
+        per_entry = applied = None
+        if isinstance(update.l2, np.ndarray) or isinstance(update.l1, np.ndarray):
+            per_entry = by_column(update, self.n_columns)
+            update = update._replace(l2=None, l1=None)
+        elif update.l1 and iterate.l1_paid is None:
+            applied = np.zeros(self.n_columns)
+        rows = SparseRows(self._csr, self.Y[target], self.weights)
+        scratch = np.empty(min(update.batch_size, order.shape[1])), applied, per_entry
+        sparse_steps(rows, order, rates, loss.compiled, update, iterate, *scratch, trail)
+
+    def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> HostBlock:
+        (centre, scale, columns, basis, stays_sparse), block = transform, self.with_rows(rows)
+        Z: csr_array = block.X
+        m, k = len(rows), len(columns)
+        if not stays_sparse:
+            dense = Dense(Z.toarray(), block.Y, block.weights, self.n_threads)
+            return dense.transformed(np.arange(m), transform, cap)
+        whitened = product(Z[:, columns].toarray() - centre[columns], basis) if k else np.empty(0)
+        Z.data = (Z.data - centre[Z.indices]) * scale[Z.indices]
+        if k:
+            Z.data[np.isin(Z.indices, columns, kind="table")] = 0
+            Z = Z + _dense_columns(whitened, columns, self.n_columns)
+        return self._capped(rows, Sparse, Z, cap)
+
+    def moments(self) -> Moments:
+        n, d, k = self.n_rows, self.n_columns, self.n_targets
+        if len(columns := np.setdiff1d(self._nearly_full_columns, self._full_columns)):
+            filled = self.X + _dense_columns(np.full((n, len(columns)), _STORED_ZERO), columns, d)
+            return Sparse(filled, self.Y, self.weights, self.n_threads).moments()
+        shift = np.append(np.zeros(d), self.target_spread().mean)
+        shift[self._full_columns] = self.spread().mean[self._full_columns]
+        n_threads, n_parts, calls = self._split_entries((d + k) * d, self.row_work**2 // 16)
+        rows = SparseRows(self._csr, self.Y, self.weights)
+        grams = np.zeros((n_parts, d + 1 + k, d + 2))
+        for bounds in calls:
+            sparse.gram_parts.across(n_threads, rows, bounds, shift, grams)
+        lower = grams.sum(axis=0)
+        return Moments.from_products(lower, lower[d + 1 :, -1], shift)
+
+    def spread(self) -> Spread:
+        return self._columns[0]
+
+    def stored_weight(self) -> np.ndarray:
+        stored = np.minimum(self._columns[1], _WHOLE) * self.spread().weight
+        stored[self._full_columns] = self.spread().weight
+        return stored
+
+    @cached_property
+    def _nearly_full_columns(self) -> np.ndarray:
+        return np.flatnonzero(self._columns[1] > _NEARLY_FULL)
+
+    @cached_property
+    def _full_columns(self) -> np.ndarray:
+        """Those stored in every row that has weight, which can be centred in place."""
+        columns = self._nearly_full_columns
+        if self.weights is None or not len(columns):
+            return columns[self._columns[1][columns] == 1]
+        counted = self.X[:, columns][self.weights > 0]
+        return columns[np.bincount(counted.indices, minlength=len(columns)) == counted.shape[0]]
+
+    @cached_property
+    def _columns(self) -> tuple[Spread, np.ndarray]:
+        """Their spread, and the share of the weight that stores each."""
+        n_threads, n_parts, calls = self._split_entries(4 * self.n_columns, self.row_work)
+        sums = np.zeros((n_parts, self.n_columns), sparse.COLUMN_SUMS)
+        for bounds in calls:
+            sparse.column_sums.across(n_threads, self._csr, self.weights, bounds, sums)
+        total = self.n_rows if self.weights is None else float(self.weights.sum())
+        weight, first = sums["weight"], sums["first"]
+        density = weight.sum(axis=0) / total
+        density[density > _WHOLE] = 1
+        mean = (sums["origin"] * weight + first).sum(axis=0) / total
+        gap = sums["origin"] - mean
+        offset = (first + gap * weight).sum(axis=0) / total - (1 - density) * mean
+        stored = (sums["second"] + gap * (2 * first + gap * weight)).sum(axis=0) / total
+        variance = stored + (1 - density) * mean**2 - offset**2
+        return Spread(total, mean + offset, np.maximum(variance, 0)), density
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self.X[rows].toarray().astype(np.float64, copy=False)
+
+    def _squared_norms(self) -> np.ndarray:
+        return self.X.power(2, dtype=np.float64) @ np.ones(self.n_columns)
+
+
+def _dense_columns(values: np.ndarray, columns: np.ndarray, width: int) -> "csr_array":
+    from scipy.sparse import csr_array
+
+    n, k = values.shape
+    return csr_array((values.ravel(), np.tile(columns, n), np.arange(n + 1) * k), (n, width))
+
+
+def canonical_csr(X: "sparray") -> "csr_array":
+    """SciPy trusts the indices it is given, and so do the kernels: check them once, here."""
+    if X.format == "coo":
+        X = type(X)((X.data, (X.row, X.col)), shape=X.shape)  # the constructor checks them
+    if X.format not in ("csr", "csc"):
+        X = X.tocsr()
+    n_lines, limit = X.shape if X.format == "csr" else X.shape[::-1]
+    if len(X.indptr) != n_lines + 1 or len(X.data) != len(X.indices) or X.indptr[0] != 0:
+        raise ValueError("X is a malformed sparse matrix: indptr, indices and data do not match")
+    line, increasing = sparse.inspect_indices(read_only(X.indices), read_only(X.indptr), int(limit))
+    if line >= 0:
+        raise ValueError(
+            f"X is a malformed sparse matrix: {'row' if X.format == 'csr' else 'column'} {line} "
+            f"has an index outside 0..{limit - 1}, or an indptr out of order"
+        )
+    if X.format == "csc" or not increasing:
+        X = X.tocsr(copy=True)
+        X.sum_duplicates()
+    return X if X.dtype.char in "fd" else X.astype(np.float64)

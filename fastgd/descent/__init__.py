@@ -1,1 +1,0 @@
-"""Algorithms. Each method is a generator of epochs, which `driver.descend` consumes."""

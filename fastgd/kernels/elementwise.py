@@ -1,0 +1,30 @@
+"""What losses and penalties are written in. Each takes a number, a vector or a NumPy array."""
+
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from fastgd.kernels.compiling import compiled_as, inlined
+from fastgd.kernels.simd import clamp, sign
+
+__all__ = ["Values", "clamp", "sign", "soft_threshold"]
+
+Values = TypeVar("Values", float, np.ndarray)
+
+
+class CompiledLoss(Protocol):
+    """A named tuple of a loss's numbers, whose class holds its formula: see `Loss.compiled`."""
+
+    def formula(self, score: Values, y: Values) -> tuple[Values, Values]: ...
+
+
+@compiled_as(lambda loss, *_: loss.instance_class.formula)
+def value_and_derivative(loss: CompiledLoss, score: Values, y: Values) -> tuple[Values, Values]:
+    """The loss of a row, and its derivative by the score. Only the loss in use is compiled."""
+    return loss.formula(score, y)
+
+
+@inlined
+def soft_threshold(value: Values, amount: Values | float) -> Values:
+    """Move towards zero by `amount`, and stop there: the proximal step of the l1 penalty."""
+    return value - clamp(value, 0 - amount, amount)

@@ -1,0 +1,24 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgd.kernels.elementwise import Values, sign, soft_threshold
+from fastgd.losses.base import Loss
+from fastgd.losses.huber import Huber
+
+
+@dataclass(frozen=True)
+class EpsilonInsensitive(Loss):
+    """The absolute error beyond `epsilon`."""
+
+    epsilon: float
+
+    def value_and_derivative(self, score: Values, y: Values) -> tuple[Values, Values]:
+        error = soft_threshold(score - y, self.epsilon)
+        return error * sign(error), sign(error)
+
+    def curvature(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.zeros_like(score)
+
+    def smoothed(self, width: float) -> Loss:
+        return Huber(width, self.epsilon, 0.5 / width)

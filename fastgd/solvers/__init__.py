@@ -1,0 +1,1 @@
+"""The driver, the stopping rule, and the solvers that they run."""

@@ -1,0 +1,122 @@
+"""The preconditioners that a problem can have, from cheap to exact, and what each costs."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.blocks.moments import Moments, Spread
+from fastgd.solvers import factoring
+from fastgd.solvers.preconditioner import Preconditioner
+from fastgd.solvers.problem import Problem
+from fastgd.sources.base import Source
+
+_NARROW = 64  # columns whose moments cost little more than a pass
+_ALWAYS_FACTORED = 2048  # dense columns that are factored from the start
+_MAX_FACTORED = 4096  # columns whose moments, at 134 MB, are affordable however small X is
+_MAX_DENSIFIED = 2**24  # values, likewise
+_SMALL = 2**20  # values that are factored in a blink
+_CHEAP_PASSES = 15  # conjugate gradients would take no fewer
+_MAX_PATIENCE = 300  # passes, so that an exact solve still fits into the default 1000 epochs
+_FIRST_GROUP, _SECOND_GROUP = 256, 1024  # the most sparse columns to whiten together
+_FEW_VALUES = 5  # fewer stored values may be close by chance
+# The variance of a column's stored values, over their squared mean: for a flag it is only rounding,
+# and for times it is under this.
+_FLAG, _TIMES = 1e-13, 1e-3
+
+
+def can_factor(source: Source) -> bool:
+    """Whether the moments of all columns are small, or small beside X."""
+    return source.n_columns <= _MAX_FACTORED or 4 * source.n_columns**2 <= source.n_values
+
+
+class _Option(NamedTuple):
+    passes: float
+    build: Callable[[Problem], Preconditioner | None]
+
+
+class Hessians:
+    """Solvers start with the cheapest, and buy the next once they have spent what it costs."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._cheap, self._exact = _options(problem)
+        self._built: dict[_Option, Preconditioner | None] = {}
+
+    def _get(self, option: _Option | None) -> Preconditioner | None:
+        if option is not None and option not in self._built:
+            self._built[option] = option.build(self.problem)
+        return option and self._built[option]
+
+    def approximate(self) -> Iterator[tuple[Preconditioner, int | None]]:
+        """Each, with the number of passes to give it before moving on."""
+        # The squared loss's exact Hessian is only an estimate of any other's.
+        options = self._cheap or ([] if self.problem.loss.is_squared else [self._exact])
+        for option, following in zip(options, [*options[1:], self._exact], strict=False):
+            if hessian := self._get(option):
+                yield hessian, following and min(8 + int(following.passes), _MAX_PATIENCE)
+
+    def exact(self) -> Preconditioner | None:
+        return self._get(self._exact)
+
+    def nth(self, position: int) -> Preconditioner:
+        """Counting from the cheapest. Past the end, it is the best."""
+        found = filter(None, map(self._get, [*self._cheap, self._exact]))
+        return list(islice(found, position + 1))[-1]
+
+    @property
+    def moments(self) -> Moments | None:
+        """Any that have been taken, perhaps of a sample."""
+        return next((each.moments for each in self._built.values() if each), None)
+
+
+def _options(problem: Problem) -> tuple[list[_Option | None], _Option | None]:
+    source, l2 = problem.source, problem.penalty.l2
+    n, d = source.n_rows, source.n_columns
+    exact = _Option(source.moments_cost, factoring.exact) if can_factor(source) else None
+    if source.block is None and exact:
+        return [], exact
+    is_wide = _NARROW < d > n and n * d <= max(_MAX_DENSIFIED, source.n_values)
+    if is_wide and problem.is_quadratic and np.all(l2) == np.any(l2):
+        exact = _Option(n * n * d / (source.n_values + 1), factoring.row_space)
+        if n * d <= _SMALL:
+            return [], exact
+    elif not source.is_sparse and d <= _ALWAYS_FACTORED:
+        # A sample of m rows gains about m/d in each pass. This size balances its cost with theirs.
+        size = max(8 * d, min(n // 12, 20 * n // d))
+        is_tall = d > _NARROW and n >= 3 * size and n * d * d >= 2**29
+        return [_Option(0, partial(factoring.sampled, size))] if is_tall else [], exact
+    elif exact and exact.passes < _CHEAP_PASSES:
+        return [], exact
+    cheap: list[_Option | None] = [_Option(0, hard_columns)]
+    if source.is_sparse and d > 2 * _SECOND_GROUP:
+        cheap.append(_Option(60 + _SECOND_GROUP**3 / 15 / (source.n_values + 1), _common_columns))
+    return cheap, exact
+
+
+def hard_columns(problem: Problem) -> Preconditioner:
+    """Whitens the numbers that stand beside sparse levels or words. Dense columns are only scaled.
+
+    They are the columns that most rows store, and those whose stored values, like times, vary by
+    only a small share of their size.
+    """
+    if not problem.source.is_sparse:
+        return factoring.of_columns(problem, np.arange(0))
+    columns = np.flatnonzero(problem.density * problem.source.n_rows >= _FEW_VALUES)
+    density = problem.density[columns]
+    variation = _stored_variation(problem.spread[columns], density)
+    columns = columns[(density >= 0.5) | ((variation > _FLAG) & (variation < _TIMES))]
+    order = np.argsort(-problem.density[columns], kind="stable")
+    return factoring.of_columns(problem, columns[order[:_FIRST_GROUP]])
+
+
+def _common_columns(problem: Problem) -> Preconditioner:
+    """Numbers come before flags, however few rows store them."""
+    rank = problem.density + (_stored_variation(problem.spread, problem.density) > _FLAG)
+    return factoring.of_columns(problem, np.argsort(-rank, kind="stable")[:_SECOND_GROUP])
+
+
+def _stored_variation(columns: Spread, density: np.ndarray) -> np.ndarray:
+    return (columns.variance / columns.mean**2 + 1) * density - 1

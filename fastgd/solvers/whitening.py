@@ -1,0 +1,165 @@
+"""Finding directions along which a quadratic has unit curvature and no cross terms.
+
+A Gram matrix squares the condition number, so it says little about its weakest directions. Those
+are measured again by multiplying the rows by them, which resolves far less curvature. What is then
+still within the rounding of the data is flat: its columns are collinear.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.kernels.blas import dots, product, serial_blas
+from fastgd.lazy import cached_property
+
+_TRUSTED_PIVOT = 1e-9  # of a unit diagonal, which leaves the pivot six or seven digits
+_ROOT_ROUNDING = 1e-14  # what a product with a square root of unit columns cannot resolve
+_MOST_COLUMNS = 0.8  # for this share of them, holding the others still is cheaper than factoring
+
+Multiply = Callable[[np.ndarray], np.ndarray]
+"""The true matrix times some columns."""
+
+
+class Whitening(NamedTuple):
+    """Directions as columns: those of unit curvature, and orthonormal flat ones."""
+
+    basis: np.ndarray
+    flat: np.ndarray
+    was_remeasured: bool = False
+    """Whether the basis holds curvature that the Gram matrix could not see."""
+
+    @property
+    def condition(self) -> float:
+        """The trace of the inverse, which is the condition number to within the order."""
+        return _sum_of_squares(self.basis)
+
+
+def _sum_of_squares(matrix: np.ndarray) -> float:
+    return float(dots(values := matrix.ravel("K"), values))
+
+
+def factor(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By pivoted Cholesky: a basis, and each doubtful column less its regression on the others."""
+    from scipy.linalg import lapack
+
+    size = len(gram)
+    with serial_blas(size):
+        upper, failed = lapack.dpotrf(gram.T)  # with no pivoting it is twice as fast
+        basis = upper if failed else lapack.dtrtri(upper, overwrite_c=1)[0]
+        if not failed and _sum_of_squares(basis) * _TRUSTED_PIVOT < 1:
+            return basis, basis[:, :0]
+        lower, pivots, rank, _ = lapack.dpstrf(gram.T, _TRUSTED_PIVOT, 1)
+        order, basis = pivots - 1, np.zeros((size, rank))
+        if rank:
+            basis[order[:rank]] = np.tril(lapack.dtrtri(lower[:rank, :rank], lower=1)[0]).T
+        doubtful = -basis @ lower[rank:, :rank].T
+    doubtful[order[rank:], np.arange(size - rank)] = 1
+    return basis, doubtful
+
+
+def settle(
+    basis: np.ndarray,
+    doubtful: np.ndarray,
+    multiply: Multiply,
+    noise: np.ndarray,
+    *,
+    sampled: bool = False,
+) -> Whitening:
+    """Measure what `factor` left in doubt. `noise` is each column's rounding.
+
+    If the Gram matrix was `sampled`, its basis is too rough to correct the doubtful directions by.
+    """
+    rank, flat = basis.shape[1], [doubtful[:, :0]]
+    while doubtful.size:
+        response = multiply(doubtful)
+        with serial_blas(len(basis)):
+            curvature = response.T @ doubtful
+            if not sampled:
+                overlap = basis.T @ response
+                doubtful, curvature = doubtful - basis @ overlap, curvature - overlap.T @ overlap
+            is_real = curvature.diagonal() > (noise @ np.abs(doubtful)) ** 2
+            flat.append(doubtful[:, ~is_real])
+            if not is_real.any():
+                break
+            unit = curvature.diagonal()[is_real] ** -0.5
+            more, rest = factor(curvature[np.ix_(is_real, is_real)] * unit * unit[:, None])
+            real = doubtful[:, is_real] * unit
+            basis, doubtful = np.hstack([basis, real @ more]), real @ rest
+    whitening = with_flat(basis, np.hstack(flat), was_remeasured=basis.shape[1] > rank)
+    return without_noise(whitening, noise) if whitening.was_remeasured else whitening
+
+
+def with_flat(basis: np.ndarray, flat: np.ndarray, was_remeasured: bool = False) -> Whitening:
+    """Keep out of flat directions, so that collinear columns share their effect."""
+    if flat.size:
+        with serial_blas(len(basis)):
+            flat = np.linalg.qr(flat)[0]
+            basis = basis - flat @ (flat.T @ basis)
+    return Whitening(basis, flat, was_remeasured)
+
+
+def may_be_noise(whitening: Whitening, noise: np.ndarray) -> bool:
+    at_most = whitening.condition * noise.max() ** 2  # which is quicker to find
+    return at_most >= 1 and _sum_of_squares(whitening.basis * noise[:, None]) >= 1
+
+
+def without_noise(whitening: Whitening, noise: np.ndarray) -> Whitening:
+    """Count as flat each direction that varies less than the columns' `noise` would make it."""
+    if not may_be_noise(whitening, noise):
+        return whitening
+    basis, flat, _ = whitening
+    with serial_blas(len(basis)):
+        _, sizes, turn = np.linalg.svd(basis * noise[:, None], full_matrices=False)
+        if not (is_noise := sizes >= 1).any():
+            return whitening
+        turned = basis @ turn.T
+    return with_flat(turned[:, ~is_noise], np.hstack([flat, turned[:, is_noise]]), True)
+
+
+class Gram:
+    """A matrix with a unit diagonal, whose products are precise even in its weakest directions."""
+
+    def __init__(self, matrix: np.ndarray, whitening: Whitening) -> None:
+        self.matrix, self.whitening = matrix, whitening
+        self.condition = whitening.condition
+        self._last = np.arange(len(matrix)), whitening
+        # Beside a flat direction, some of the columns may be far more collinear than all of them.
+        self._needs_root = whitening.was_remeasured or whitening.flat.size > 0
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        """The inverse of the basis. Its product with itself is the matrix."""
+        from scipy.linalg import solve_triangular
+
+        with serial_blas(len(self.matrix)):
+            q, r = np.linalg.qr(self.whitening.basis)
+            return solve_triangular(r, q.T) if r.size else q.T
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        if self._needs_root:
+            return product(self.root.T, product(self.root, vectors))
+        return product(self.matrix, vectors)
+
+    def whitening_of(self, columns: np.ndarray) -> Whitening:
+        if np.array_equal(columns, self._last[0]):
+            return self._last[1]
+        if self._needs_root:
+            root, noise = self.root[:, columns], np.full(len(columns), _ROOT_ROUNDING)
+            found = settle(
+                *factor(product(root.T, root)), lambda v: product(root.T, product(root, v)), noise
+            )
+        elif len(columns) > _MOST_COLUMNS * len(self.matrix):
+            basis = self.whitening.basis
+            with serial_blas(len(basis)):
+                held = np.linalg.qr(np.delete(basis, columns, axis=0).T)[0]
+                basis = basis[columns]
+                basis -= (basis @ held) @ held.T
+            found = Whitening(basis, basis[:, :0])
+        else:
+            found = with_flat(*factor(self.matrix[np.ix_(columns, columns)]))
+        self._last = columns, found
+        return found
+
+
+NO_COLUMNS = Gram(np.eye(0), Whitening(np.eye(0), np.eye(0)))

@@ -1,1 +1,0 @@
-"""Tables on disk, read a chunk at a time. This needs the `files` extra."""

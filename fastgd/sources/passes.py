@@ -1,0 +1,149 @@
+"""Running a task on every chunk of some files, on threads here or on a Dask cluster."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from operator import methodcaller
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastgd.errors import RowError, needs_extra
+from fastgd.sources.base import Access, T
+from fastgd.sources.journal import Pass
+from fastgd.sources.totals import Total
+from fastgd.tables.formats import Chunk, File, Part, Request
+from fastgd.tables.paths import blaming
+
+if TYPE_CHECKING:
+    import distributed
+
+ChunkTask = Callable[[File, Chunk], Total[T]]
+Piece = tuple[float, Total[T]]
+"""Some chunks' size in bytes on disk, and their total."""
+
+_MAX_READERS = 4  # each holds a chunk in memory, and polars has threads of its own
+_PARTS_A_TASK = 8
+
+
+def in_order(jobs: Iterable[Callable[[], T]], n_threads: int) -> Iterator[T]:
+    """Run jobs on threads, only a few ahead of the caller."""
+    n_threads = min(n_threads, _MAX_READERS)
+    with ThreadPoolExecutor(n_threads) as pool:
+        running: deque[Future[T]] = deque()
+        for job in jobs:
+            running.append(pool.submit(job))
+            if len(running) > n_threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+class Passes:
+    """Passes over some files, each under the progress bar and the checkpoint."""
+
+    def __init__(self, files: Sequence[File], scheduler: str | None, access: Access) -> None:
+        self.files, self.access = files, access
+        self.cluster = None if scheduler is None else _Cluster(scheduler, files)
+        self.megabytes = -(-sum(file.size for file in files) // 10**6)
+
+    def run(
+        self,
+        name: str,
+        request: Request,
+        task: ChunkTask[T],
+        n_readers: int,
+        check: Callable[[Total[T]], None] | None = None,
+    ) -> Total[T]:
+        """Total every chunk, carrying on from the journal if it knows a pass by this name."""
+        journal = self.access.journal
+        at = replace(journal.passes.get(name, Pass())) if journal else Pass()
+        total: Total[T] = at.total
+
+        def save(is_urgent: bool) -> None:
+            if journal and at.keep(total):
+                is_new, journal.passes[name] = name not in journal.passes, replace(at)
+                journal.changed(is_urgent or is_new)
+
+        for file in self.files[at.file :]:
+            for size, piece in self._pieces(file, request, task, n_readers, at.piece):
+                if piece.error:
+                    file.require_unchanged()
+                    raise ValueError(
+                        f"{file.path},{piece.error.shifted(total.n_rows - at.first_row)}"
+                    )
+                with np.errstate(all="ignore"):
+                    total += piece
+                if check is not None:
+                    check(total)
+                at.piece, at.bytes = at.piece + 1, at.bytes + size
+                save(is_urgent=False)
+                if (done := int(at.bytes / 10**6)) < self.megabytes - 1:
+                    self.access.progress.read(done, self.megabytes, total.n_rows)
+            at.file, at.piece, at.first_row = at.file + 1, 0, total.n_rows
+        self.access.progress.read(self.megabytes, self.megabytes, total.n_rows)
+        save(is_urgent=True)
+        return total
+
+    def _pieces(
+        self, file: File, request: Request, task: ChunkTask[T], n_readers: int, skip: int
+    ) -> Iterator[Piece[T]]:
+        with file.unchanged(), blaming(file.path):
+            if self.cluster is not None:
+                yield from (f.result() for f in self.cluster.futures(file, request, task)[skip:])
+            else:
+                chunks = islice(file.read(request), skip, None)
+                yield from in_order((partial(_total, file, [c], task) for c in chunks), n_readers)
+
+    def close(self) -> None:
+        if self.cluster is not None:
+            self.cluster.client.close()
+
+
+def _total(file: File, chunks: Iterable[Chunk], task: ChunkTask[T]) -> Piece[T]:
+    size, total = 0.0, Total[T]()
+    for chunk in chunks:
+        try:
+            with np.errstate(all="ignore"):
+                size, total = size + chunk.size, total + task(file, chunk)
+        except RowError as error:
+            return size, total + Total(error=error)
+    return size, total
+
+
+def _total_parts(
+    parts: Sequence[Part], file: File, request: Request, task: ChunkTask[T]
+) -> Piece[T]:
+    return _total(file, (c for part in parts for c in file.read_part(part, request)), task)
+
+
+class _Cluster:
+    """A Dask cluster whose workers see the files at the same paths."""
+
+    def __init__(self, address: str, files: Sequence[File]) -> None:
+        with needs_extra("dask", "a scheduler"):
+            from distributed import Client
+
+        self.client, self._files = Client(address, set_as_default=False, timeout=10), files
+        self._parts: list[list[Part]] = []
+        self._task: object = None
+        self._futures: dict[File, list[distributed.Future]] = {}
+
+    def futures(
+        self, file: File, request: Request, task: ChunkTask[T]
+    ) -> "list[distributed.Future]":
+        """The first call for a task submits it for every file, so that all workers are busy."""
+        client = self.client
+        self._parts = self._parts or client.gather(
+            client.map(methodcaller("parts"), self._files, pure=False)
+        )
+        if task is not self._task:
+            self._task = task
+            for each, parts in zip(self._files, self._parts, strict=True):
+                groups = [parts[i : i + _PARTS_A_TASK] for i in range(0, len(parts), _PARTS_A_TASK)]
+                run = partial(_total_parts, file=each, request=request, task=task)
+                self._futures[each] = client.map(run, groups, pure=False)
+        return self._futures.pop(file)
