@@ -14,6 +14,7 @@ from fastgd.solvers.problem import Problem
 from fastgd.sources.base import Source
 
 _NARROW = 64  # columns whose moments cost little more than a pass
+_SAMPLED_PASSES = 5.5  # what a sample and the few passes after it cost, at the least
 _ALWAYS_FACTORED = 2048  # dense columns that are factored from the start
 _MAX_FACTORED = 4096  # columns whose moments, at 134 MB, are affordable however small X is
 _MAX_DENSIFIED = 2**24  # values, likewise
@@ -86,7 +87,7 @@ def _options(problem: Problem) -> tuple[list[_Option | None], _Option | None]:
     elif not source.is_sparse and d <= _ALWAYS_FACTORED:
         # A sample of m rows gains about m/d in each pass. This size balances its cost with theirs.
         size = max(8 * d, min(n // 12, 20 * n // d))
-        is_tall = d > _NARROW and n >= 3 * size and n * d * d >= 2**29
+        is_tall = source.moments_cost > _SAMPLED_PASSES and n >= 3 * size and n * d * d >= 2**29
         return [_Option(0, partial(factoring.sampled, size))] if is_tall else [], exact
     elif exact and exact.passes < _CHEAP_PASSES:
         return [], exact
