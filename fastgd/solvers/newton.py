@@ -21,6 +21,7 @@ _CONFIRMING_FALL = 1e-4  # of the decrement, which only a right model achieves i
 _OBJECTIVE_ROUNDING = 1e-15
 _IDLE = 1e-9  # of the objective: a gain that no tolerance could wait for
 _EASED = 0.05  # of its first size: a slope that is near enough to zero to end a line search
+_UNEASED, _STRETCH = 0.8, 8  # a step that leaves this share of the slope is made this much longer
 _MAX_TRIALS, _MAX_IDLE_STEPS = 100, 10
 
 
@@ -47,7 +48,7 @@ def newton(problem: Problem, params: np.ndarray) -> Iterator[Estimate]:
             first.params(here.point),
             np.fmin(bound.at(here), gain if gain <= expected else np.inf),
         )
-        yield problem.estimate(params, here.objective, gap, gain)
+        yield problem.estimate(params, here.objective, gap, np.fmax(gain, before - here.objective))
         n_idle = 0 if here.objective < before * (1 - _IDLE) - noise else n_idle + 1
         if n_idle == _MAX_IDLE_STEPS:
             return
@@ -86,7 +87,7 @@ def _line_search(
     step: np.ndarray,
     noise: float,
 ) -> tuple[Evaluation, float]:
-    """The whole step, or the lowest point on it if it overshoots; and that point's share of it.
+    """The whole step or, if it is far off, the lowest point on its line; and how far along that is.
 
     Stopping right there brings the row that was in the way into the next Hessian.
     """
@@ -100,6 +101,9 @@ def _line_search(
     for trial in range(_MAX_TRIALS if first < 0 else 0):
         there = evaluate(here.point + length * step)
         own = slope(there, -step)
+        if high is None and own < _UNEASED * first:  # damping has kept the step far too short
+            low, low_slope, best, length = length, own, there, _STRETCH * length
+            continue
         # The objective is convex, so it has fallen wherever it is still falling.
         if own <= 0 or (own <= -_EASED * first and there.objective <= best.objective + noise):
             if high is None or own >= _EASED * first:
