@@ -159,3 +159,11 @@ def test_a_loss_that_is_flat_at_every_row_of_the_optimum():
     model = fastgd.SGDRegressor("epsilon_insensitive", penalty="l1", max_iter=50).fit(X, y)
     assert model.n_iter_ < 50
     assert np.abs(model.predict(X) - y).max() <= model.epsilon + 1e-9
+
+
+@pytest.mark.filterwarnings("ignore::fastgd.ConvergenceWarning")
+def test_a_gradient_that_is_only_rounding_proves_nothing():
+    table = HardTable.of([hard.powers_of_a_year, hard.rare_trips, hard.units], 12, 70121)
+    fit = fastgd.solve(table.X, table.y, l2=1e-9)
+    excess = table.objective(fit.coef, fit.intercept, l2=1e-9) / table.least(l2=1e-9) - 1
+    assert excess < (1e-8 if fit.converged else 1e-6)

@@ -22,6 +22,9 @@ class _Effort(NamedTuple):
 _TINY_TABLE = 2**13  # values
 _TINY, _IN_MEMORY, _SLOW = _Effort(1e3, 1e-30), _Effort(1e5, 1e-20), _Effort(1e7, 1e-14)
 _MAX_REFINEMENTS = 20
+# The gain that rounding one row's gradient can hide, as a share of the objective, for each unit of
+# the condition number. It averages out over rows.
+_HIDDEN_GAIN = 1e-33
 
 
 def least_squares(problem: Problem, hessian: Preconditioner, params: np.ndarray) -> Estimate:
@@ -57,7 +60,8 @@ def _refined(
         here = here.unless(is_better := next_gain < gain, there)
         step, gain = by_target(is_better, (next_step, next_gain), (step, gain))
     params = _share_among_twins(hessian, hessian.params(here.point))
-    gap = gain if moments else gain - hessian.rounding(here.point)
+    hidden = _HIDDEN_GAIN * hessian.gram.condition / problem.source.n_rows * here.objective
+    gap = gain if moments else gain + hidden - hessian.rounding(here.point)
     return problem.estimate(params, here.objective, gap, gain)
 
 
