@@ -7,6 +7,7 @@ import numpy as np
 
 from fastgd.kernels.blas import dots, product
 
+MAX_MOMENT_ORDER = 4096  # columns whose moments, at 134 MB, are affordable however small X is
 _FAR_ORIGIN = 100  # standard deviations, which cost a variance four of its sixteen digits
 
 

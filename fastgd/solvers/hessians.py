@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd.blocks.moments import Moments, Spread
+from fastgd.blocks.moments import MAX_MOMENT_ORDER, Moments, Spread
 from fastgd.solvers import factoring
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
@@ -16,8 +16,7 @@ from fastgd.sources.base import Source
 _NARROW = 64  # columns whose moments cost little more than a pass
 _SAMPLED_PASSES = 5.5  # what a sample and the few passes after it cost, at the least
 _ALWAYS_FACTORED = 2048  # dense columns that are factored from the start
-_MAX_FACTORED = 4096  # columns whose moments, at 134 MB, are affordable however small X is
-_MAX_DENSIFIED = 2**24  # values, likewise
+_MAX_DENSIFIED = 2**24  # values that are affordable as a dense copy, however small X is
 _SMALL = 2**20  # values that are factored in a blink
 _CHEAP_PASSES = 15  # conjugate gradients would take no fewer
 _MAX_PATIENCE = 300  # passes, so that an exact solve still fits into the default 1000 epochs
@@ -30,7 +29,7 @@ _FLAG, _TIMES = 1e-13, 1e-3
 
 def can_factor(source: Source) -> bool:
     """Whether the moments of all columns are small, or small beside X."""
-    return source.n_columns <= _MAX_FACTORED or 4 * source.n_columns**2 <= source.n_values
+    return source.n_columns <= MAX_MOMENT_ORDER or 4 * source.n_columns**2 <= source.n_values
 
 
 class _Option(NamedTuple):

@@ -10,14 +10,13 @@ from dask.delayed import Delayed
 
 from fastgd.arrays import NO_WEIGHT, Data, Matrix, as_targets, checked_weights, column_names
 from fastgd.blocks.base import Block
-from fastgd.blocks.moments import Moments
+from fastgd.blocks.moments import MAX_MOMENT_ORDER, Moments
 from fastgd.errors import RowError
 from fastgd.sources.base import BATCH_ONLY, Access, Source, T
-from fastgd.sources.memory import block_of, checked_matrix, chunk_moments
+from fastgd.sources.memory import block_of, checked_matrix, chunk_moments, on_rows
 from fastgd.sources.partitions import as_column, as_cut, by_rows, is_frame, one_column, recut
 from fastgd.sources.totals import Total
 
-MAX_COLUMNS = 4096  # their moments take 134 MB
 _FAN_IN = 8
 
 PartTask = Callable[[Matrix, np.ndarray, np.ndarray | None], T | None]
@@ -35,16 +34,15 @@ class DaskSource(Source):
             raise ValueError(BATCH_ONLY)
         if access.held_out_share:
             raise ValueError("on Dask, validation must be (X, y), not a fraction")
-        X = (
-            X.to_frame()
-            if hasattr(X, "to_frame")
-            else X
-            if hasattr(X, "columns")
-            else by_rows(X, "X")
-        )
+        if hasattr(X, "to_frame"):
+            X = X.to_frame()
+        elif not hasattr(X, "columns"):
+            X = by_rows(X, "X")
         n_columns = len(X.columns) if hasattr(X, "columns") else X.shape[1]
-        if n_columns > MAX_COLUMNS:
-            raise ValueError(f"X has {n_columns} columns, and the limit on Dask is {MAX_COLUMNS}")
+        if n_columns > MAX_MOMENT_ORDER:
+            raise ValueError(
+                f"X has {n_columns} columns, and the limit on Dask is {MAX_MOMENT_ORDER}"
+            )
         given = {"y": y} if sample_weight is None else {"y": y, "sample_weight": sample_weight}
         vectors = {name: one_column(vector, name) for name, vector in given.items()}
         access.progress.begin_pass()
@@ -62,7 +60,7 @@ class DaskSource(Source):
         self._mean_weight = total.value.weight / self.n_rows
 
     def reduce(self, task: Callable[[Block], T]) -> T:
-        total = _run(self._parts, partial(_on_block, task, self._mean_weight))
+        total = _run(self._parts, partial(on_rows, task, self._mean_weight, 1))
         if total.error or total.n_rows != self.n_rows or total.value is None:
             raise ValueError("X or y changed between two passes: persist them first")
         return total.value
@@ -97,18 +95,6 @@ def _moments(X: Matrix, y: np.ndarray, weights: np.ndarray | None) -> Moments | 
     if moments is None or not np.isfinite(moments.mean).all():
         block_of(X, y[None], None, 1).require_finite()
     return moments
-
-
-def _on_block(
-    task: Callable[[Block], T],
-    mean_weight: float,
-    X: Matrix,
-    y: np.ndarray,
-    weights: np.ndarray | None,
-) -> T | None:
-    if weights is not None and not weights.any():
-        return None
-    return task(block_of(X, y[None], None if weights is None else weights / mean_weight, 1))
 
 
 def _merge(*totals: Total[T]) -> Total[T]:

@@ -15,13 +15,13 @@ from fastgd.blocks.dense import Dense
 from fastgd.blocks.moments import Moments
 from fastgd.lazy import cached_property
 from fastgd.sources.base import BATCH_ONLY, Source, T
-from fastgd.sources.memory import MemorySource
+from fastgd.sources.memory import MemorySource, on_rows
 from fastgd.sources.passes import Passes, in_order
 from fastgd.sources.sampling import Sampler
 from fastgd.sources.totals import Total, add
 from fastgd.tables.formats import Chunk, File
 from fastgd.tables.layout import Layout, Rows
-from fastgd.tables.paths import blaming
+from fastgd.tables.paths import reading_from
 
 BUFFER_VALUES = 12 * 2**20
 _OPEN_PARTS = 2  # an open row group of Parquet holds some tens of MB
@@ -109,7 +109,7 @@ class FileSource(Source):
 
     def _rows(self, rng: np.random.Generator | None) -> Iterator[Rows]:
         def split(file: File, chunk: Chunk) -> np.ndarray:
-            with file.unchanged(), blaming(file.path):
+            with reading_from(file):
                 rows = self._layout.split(file, chunk)
             return rows.held_out if self._is_held_out else rows.fitted
 
@@ -119,7 +119,7 @@ class FileSource(Source):
 
     def _chunks(self, rng: np.random.Generator | None) -> Iterator[tuple[File, Chunk]]:
         def chunks_of(file: File, chunks: Iterator[Chunk]) -> Iterator[tuple[File, Chunk]]:
-            with file.unchanged(), blaming(file.path):
+            with reading_from(file):
                 yield from ((file, chunk) for chunk in chunks)
 
         files, request = self._passes.files, self._layout.request
@@ -148,8 +148,6 @@ def _on_chunk(
     chunk: Chunk,
 ) -> Total[T]:
     split, value = layout.split(file, chunk), None
-    for X, y, weights in layout.rows(split.held_out if is_held_out else split.fitted):
-        if weights is None or weights.any():
-            block = Dense(X, y[None], None if weights is None else weights / mean_weight, n_threads)
-            value = add(value, task(block))
+    for rows in layout.rows(split.held_out if is_held_out else split.fitted):
+        value = add(value, on_rows(task, mean_weight, n_threads, *rows))
     return Total(split.n_rows, value)

@@ -100,6 +100,20 @@ def hold_out(block: HostBlock, share: float, seed: int) -> MemorySource:
     return source
 
 
+def on_rows(
+    task: Callable[[Block], T],
+    mean_weight: float,
+    n_threads: int,
+    X: Matrix,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+) -> T | None:
+    """A task's result on one chunk of a larger source. None if nothing has weight."""
+    if weights is not None and not weights.any():
+        return None
+    return task(block_of(X, y[None], None if weights is None else weights / mean_weight, n_threads))
+
+
 def chunk_moments(
     X: Matrix, y: np.ndarray, weights: np.ndarray | None, n_threads: int
 ) -> Moments | None:

@@ -16,7 +16,7 @@ from fastgd.sources.base import Access, T
 from fastgd.sources.journal import Pass
 from fastgd.sources.totals import Total
 from fastgd.tables.formats import Chunk, File, Part, Request
-from fastgd.tables.paths import blaming
+from fastgd.tables.paths import reading_from
 
 if TYPE_CHECKING:
     import distributed
@@ -91,7 +91,7 @@ class Passes:
     def _pieces(
         self, file: File, request: Request, task: ChunkTask[T], n_readers: int, skip: int
     ) -> Iterator[Piece[T]]:
-        with file.unchanged(), blaming(file.path):
+        with reading_from(file):
             if self.cluster is not None:
                 yield from (f.result() for f in self.cluster.futures(file, request, task)[skip:])
             else:

@@ -16,7 +16,7 @@ from fastgd.sources.passes import in_order
 from fastgd.storage import Json
 from fastgd.tables.columns import Column, read_block
 from fastgd.tables.formats import Chunk, File, ParquetFile, Request
-from fastgd.tables.paths import blaming, require_columns
+from fastgd.tables.paths import reading_from, require_columns
 from fastgd.tables.reading import Reading
 from fastgd.tables.scan import Scan
 
@@ -66,7 +66,7 @@ class Predictor:
             require_columns(file, names)
         for file in files:
             n_rows = 0
-            with file.unchanged(), blaming(file.path):
+            with reading_from(file):
                 jobs = (
                     partial(self._on_chunk, file, chunk, reading) for chunk in file.read(request)
                 )

@@ -11,6 +11,7 @@ from zlib import error as ZlibError
 
 from polars.exceptions import PolarsError
 
+from fastgd.blocks.moments import MAX_MOMENT_ORDER
 from fastgd.tables.delimited import DelimitedFile
 from fastgd.tables.formats import File, NpyFile, ParquetFile
 from fastgd.tables.reading import Reading
@@ -19,8 +20,7 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 _TABLES = (*PARQUET_SUFFIXES, ".npy", ".csv", ".tsv", ".csv.gz", ".tsv.gz")
-MAX_FEATURES = 4096  # their moments take 134 MB
-_MAX_FILE_COLUMNS = 5 * MAX_FEATURES
+_MAX_FILE_COLUMNS = 5 * MAX_MOMENT_ORDER
 
 
 def find_files(patterns: Paths) -> list[Path]:
@@ -67,6 +67,13 @@ def blaming(path: Path) -> Iterator[None]:
         yield
     except (ValueError, EOFError, OSError, LookupError, ZlibError, PolarsError) as error:
         raise ValueError(f"{path}: {str(error).strip()}") from None
+
+
+@contextmanager
+def reading_from(file: File) -> Iterator[None]:
+    """Errors name the file, and it must not change meanwhile."""
+    with file.unchanged(), blaming(file.path):
+        yield
 
 
 def open_file(path: Path, reading: Reading, expected: Collection[str]) -> File:

@@ -7,17 +7,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from fastgd.blocks.moments import MAX_MOMENT_ORDER
 from fastgd.forks import require_live_polars
 from fastgd.tables.columns import Column, interpretations
 from fastgd.tables.formats import File, Request
 from fastgd.tables.paths import (
-    MAX_FEATURES,
     Paths,
-    blaming,
     find_column,
     find_columns,
     find_files,
     open_file,
+    reading_from,
     require_columns,
 )
 from fastgd.tables.reading import Reading
@@ -147,10 +147,10 @@ def choose_columns(
 
 
 def require_room(n_features: int) -> None:
-    if n_features > MAX_FEATURES:
+    if n_features > MAX_MOMENT_ORDER:
         raise ValueError(
             f"there are {n_features} features, counting text levels, and the limit for files "
-            f"is {MAX_FEATURES}: choose fewer with --features or --drop"
+            f"is {MAX_MOMENT_ORDER}: choose fewer with --features or --drop"
         )
 
 
@@ -158,7 +158,7 @@ def _kinds(files: Sequence[File], names: list[str], reading: Reading) -> dict[st
     """Reads only as far as it takes to tell what each column is. Empty ones are left out."""
     options: dict[str, list[Column]] = {name: [] for name in names}
     for file in files:
-        with file.unchanged(), blaming(file.path):
+        with reading_from(file):
             for chunk in file.read(Request(names)):
                 frame = chunk.load()
                 for name in names:
