@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fastgd import old_pickles, reference, schedules
+from fastgd import losses, old_pickles, reference, schedules
 from fastgd.api.fit import Fit, load
 from fastgd.api.minimize import Minimum, minimize
 from fastgd.api.solve import gradient, solve
-from fastgd.errors import ConvergenceWarning, DivergenceError, needs_extra
+from fastgd.errors import ConvergenceWarning, DivergenceError, SeparationWarning, needs_extra
 
 if TYPE_CHECKING:
     from fastgd import plot as plot
@@ -21,8 +21,10 @@ __all__ = [
     "DivergenceError",
     "Fit",
     "Minimum",
+    "SeparationWarning",
     "gradient",
     "load",
+    "losses",
     "minimize",
     "reference",
     "schedules",

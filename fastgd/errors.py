@@ -10,6 +10,18 @@ class ConvergenceWarning(UserWarning):
     """The run ended before it reached the optimum."""
 
 
+class SeparationWarning(UserWarning):
+    """Some rows can be fitted perfectly, so the objective has no optimum.
+
+    Attributes:
+        columns: the names, or else the positions, of those whose coefficients could grow for ever.
+    """
+
+    def __init__(self, message: str, columns: tuple[str | int, ...] = ()) -> None:
+        super().__init__(message)
+        self.columns = columns
+
+
 class DivergenceError(ValueError):
     """The learning rate is too large: the loss is not finite, or far above its start.
 

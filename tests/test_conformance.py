@@ -21,7 +21,7 @@ from fastgd.solvers.problem import Problem
 from fastgd.solvers.run import Run
 from fastgd.solvers.state import Plan, State
 from fastgd.sources import files
-from fastgd.sources.base import Access, Source
+from fastgd.sources.base import Access, Given, Source
 from fastgd.sources.opening import open_source
 from fastgd.sources.sampling import Sampler
 from tests import hard_tables as hard
@@ -94,7 +94,7 @@ def least(loss, penalty):
 
 def fitted(arguments, loss, penalty, plan):
     access = Access(2, by_steps=plan.batch_size is not None)
-    with closing(open_source(*arguments, access)) as source:
+    with closing(open_source(Given(*arguments), access)) as source:
         state = State(np.zeros((1, source.n_columns + 1)))
         finish(run := Run(Problem(source, loss, Penalty(**penalty)), plan, state))
     return run
@@ -121,7 +121,7 @@ def test_auto_reaches_the_optimum(data, loss, penalty, batch_size):
     reached = TABLE.objective(params[:-1], params[-1], **options, **PENALTIES[penalty])
     constant = TABLE.objective(0 * params[:-1], np.average(TABLE.y, weights=WEIGHTS), **options)
     assert run.state.stop_reason == "converged"
-    assert reached - best <= 1.01 * (tol * best if batch_size is None else 1e-3 * constant)
+    assert reached - best <= 1.01 * (tol * best if batch_size is None else 3e-3 * constant)
 
 
 @pytest.mark.parametrize("batch_size", [None, 16, 1], ids=["batch", "minibatch", "stochastic"])

@@ -9,7 +9,7 @@ PACKAGE = Path(fastgd.__file__).parent
 LAYERS = [
     {"errors", "arrays", "forks", "schedules", "storage", "progress", "lazy"},
     {"kernels"},
-    {"losses", "penalty"},
+    {"losses", "penalty", "targets"},
     {"blocks", "tables"},
     {"sources"},
     {"solvers"},
@@ -59,5 +59,8 @@ def test_solvers_know_no_kind_of_source_or_block():
 
 def test_the_reference_uses_no_kernel():
     assert not [
-        name for name in imported_names("reference") if "kernels" in name or "numba" in name
+        name
+        for module in ("reference.descent", "reference.formulas")
+        for name in imported_names(module)
+        if "kernels" in name or "numba" in name
     ]

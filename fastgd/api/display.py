@@ -24,15 +24,21 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def headline(stop_reason: StopReason | None, n_epochs: int, loss: float) -> str:
+def headline(stop_reason: StopReason | None, n_epochs: int, metric: str, loss: float) -> str:
     epochs = f"{n_epochs} epoch{'s' * (n_epochs != 1)}"
-    return f"Fit: {_ENDINGS[stop_reason]} after {epochs}, MSE {loss:.6g}"
+    return f"Fit: {_ENDINGS[stop_reason]} after {epochs}, {metric} {loss:.6g}"
 
 
 def terms(
-    coef: np.ndarray, intercept: float | np.ndarray, names: Sequence[str] | None
+    coef: np.ndarray,
+    intercept: float | np.ndarray,
+    names: Sequence[str] | None,
+    classes: np.ndarray | None,
 ) -> list[list[str]]:
     d, rows = len(coef), []
+    if classes is not None:  # with two, the one column is for the second
+        labels = [f" {printable(str(label))}" for label in classes[len(classes) == 2 :]]
+        rows.append(["class", *labels[:_SHOWN_TARGETS], *["..."][: len(labels) > _SHOWN_TARGETS]])
     names = names or [f"x{j}" for j in range(min(d, _SHOWN_COLUMNS))]
     for name, values in [
         ("intercept", intercept),
@@ -48,14 +54,14 @@ def terms(
 def as_text(title: str, rows: list[list[str]]) -> str:
     width = max(len(name) for name, *_ in rows)
     lines = (
-        f"  {name:<{width}}  {''.join(f'{cell:<14}' for cell in cells)}" for name, *cells in rows
+        f"  {name:<{width}}  {''.join(f'{cell:<13} ' for cell in cells)}" for name, *cells in rows
     )
     return "\n".join([title, *map(str.rstrip, lines)])
 
 
 def as_html(title: str, rows: list[list[str]]) -> str:
     cells = (
-        f"<th>{escape(name)}</th>{''.join(f'<td>{cell}</td>' for cell in rest)}"
+        f"<th>{escape(name)}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in rest)}"
         for name, *rest in rows
     )
     return f"<p>{title}</p><table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"

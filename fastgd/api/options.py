@@ -96,7 +96,7 @@ def as_params(coef: Data, intercept: Data, n_columns: int, n_targets: int) -> np
         wanted = (n_columns,) if n_targets == 1 else (n_columns, n_targets)
         raise ValueError(f"coef has shape {coef.shape}, but X and y call for {wanted}")
     if intercept.shape not in ((), (n_targets,)):
-        raise ValueError(f"intercept has shape {intercept.shape}, but y has {n_targets} target(s)")
+        raise ValueError(f"intercept has shape {intercept.shape}, but y calls for {n_targets}")
     params = np.empty((n_targets, n_columns + 1))
     params[:, :-1], params[:, -1] = coef.T, intercept
     if not np.isfinite(params).all():

@@ -1,13 +1,26 @@
 """A model's saved form. A change to it needs a migration, and a sample in `tests/stored`."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import chain
 from typing import Literal
 
 import numpy as np
 
+from fastgd.losses import (
+    EpsilonInsensitive,
+    Gamma,
+    Huber,
+    Logistic,
+    Loss,
+    Poisson,
+    Quantile,
+    Softmax,
+    Squared,
+    Tweedie,
+)
 from fastgd.solvers.state import StopReason
-from fastgd.storage import Format
+from fastgd.storage import Format, Json
+from fastgd.targets import Label, Target
 
 
 @dataclass
@@ -61,6 +74,10 @@ class SavedModel:
     path: np.ndarray | None
     encoding: SavedEncoding | None
     report: SavedReport | None
+    loss_function: dict[str, str | int | float]
+    """Its `name`, and its fields."""
+    classes: list[Label] | None
+    offset: bool | tuple[str, ...]
 
     def __post_init__(self) -> None:
         coef, names = self.coef, self.feature_names
@@ -79,6 +96,48 @@ class SavedModel:
             raise ValueError("its path does not match its coefficients")
         if self.encoding is not None and names != self.encoding.feature_names:
             raise ValueError("its encoding does not match its column names")
+        loss, n_classes = as_loss(self.loss_function), len(self.classes or ())
+        wanted = max(2, loss.n_scores) if Target(loss).takes_labels else 0
+        if n_classes != wanted or not (loss.is_squared or np.size(self.intercept) == loss.n_scores):
+            raise ValueError("its loss does not match its classes and coefficients")
 
 
-FORMAT = Format("model", SavedModel)
+_LOSSES = {
+    kind.__name__: kind
+    for kind in (
+        Squared,
+        Logistic,
+        Softmax,
+        Poisson,
+        Gamma,
+        Tweedie,
+        Quantile,
+        Huber,
+        EpsilonInsensitive,
+    )
+}
+
+
+def can_hold(loss: Loss) -> bool:
+    return type(loss) in _LOSSES.values()
+
+
+def of_loss(loss: Loss) -> dict[str, Json]:
+    if not can_hold(loss):
+        raise ValueError(f"a model with a loss of your own, {loss!r}, can be pickled but not saved")
+    return {"name": type(loss).__name__, **asdict(loss)}
+
+
+def as_loss(saved: dict[str, Json]) -> Loss:
+    fields = dict(saved)
+    if (name := fields.pop("name")) not in _LOSSES:
+        raise ValueError(f"its loss, {name!r}, is not known")
+    return _LOSSES[name](**fields)
+
+
+def _from_version_1(old: Json) -> Json:
+    """It knew only the squared loss."""
+    return old | {"loss_function": {"name": "Squared"}, "classes": None, "offset": False}
+
+
+FORMAT = Format("model", SavedModel, [_from_version_1])

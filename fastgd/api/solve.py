@@ -3,31 +3,45 @@
 import os
 import warnings
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from fastgd.api import options
 from fastgd.api.fit import Fit, split
+from fastgd.api.objective import (
+    ByColumn,
+    FittedHuber,
+    PenaltyOptions,
+    as_fixed_loss,
+    as_loss,
+    as_plain,
+    for_coef,
+)
 from fastgd.arrays import Data, is_scan
 from fastgd.blocks.dense import Dense
-from fastgd.errors import ConvergenceWarning
+from fastgd.errors import ConvergenceWarning, SeparationWarning
 from fastgd.kernels import threads
-from fastgd.penalty import Penalty
+from fastgd.losses import Loss
 from fastgd.progress import Progress
 from fastgd.schedules import LearningRate
 from fastgd.solvers.checkpoint import Checkpoint
 from fastgd.solvers.driver import Watcher
+from fastgd.solvers.huber_delta import with_fitted_delta
 from fastgd.solvers.methods import finish
-from fastgd.solvers.problem import SQUARED, Problem
+from fastgd.solvers.problem import Problem
 from fastgd.solvers.run import Run
+from fastgd.solvers.separation import separated_columns
 from fastgd.solvers.state import Path, Plan, State, Tol
 from fastgd.solvers.watchers import PATIENCE, Validation, restore_best, show_epochs
-from fastgd.sources.base import Access
+from fastgd.sources.base import Access, Given, Source
 from fastgd.sources.opening import open_held_out, open_source
+from fastgd.targets import Target
 
+_SHOWN_COLUMNS = 8
 _NO_PROGRESS = "rounding keeps it from showing that it is within tol. Raise tol, or add some l2"
 
 
@@ -35,6 +49,7 @@ def solve(
     X: Data,
     y: Data = None,
     *,
+    loss: str | Loss = "squared",
     method: Literal["batch", "minibatch", "stochastic"] = "batch",
     learning_rate: Literal["auto"] | LearningRate = "auto",
     n_epochs: int = 1000,
@@ -44,9 +59,12 @@ def solve(
     init: options.Start = "zeros",
     fit_intercept: bool = True,
     sample_weight: Data = None,
-    l2: float = 0.0,
-    l1: float = 0.0,
-    validation: tuple[Data, Data] | float | None = None,
+    offset: Data = None,
+    l2: ByColumn = 0.0,
+    l1: ByColumn = 0.0,
+    lower: ByColumn = None,
+    upper: ByColumn = None,
+    validation: tuple[Data, ...] | float | None = None,
     seed: int | None = 0,
     n_threads: int | None = None,
     device: Literal["cpu", "cuda"] = "cpu",
@@ -55,27 +73,37 @@ def solve(
     record_path: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Fit:
-    """Fit `y ≈ intercept + X·coef` by minimising `MSE + l2·‖coef‖² + l1·‖coef‖₁`.
+    """Fit the scores `intercept + X·coef` by minimising `mean loss + l2·‖coef‖² + l1·‖coef‖₁`.
 
     Args:
         X: an array, a frame, a sparse matrix, a Dask collection or a `scan` of files, in any units.
             It is never changed.
-        y: one target, or a column for each of several.
+        y: the target: numbers, or labels of any type for the logistic loss. The squared loss also
+            takes a column for each of several targets.
+        loss: "squared", "logistic" (softmax for three or more labels), "poisson", "gamma",
+            "median", "huber", or an object from `fastgd.losses`, such as `Quantile(0.9)`.
         method: how many rows make a step: all of them, `batch_size`, or one.
         learning_rate: "auto" reaches the optimum with no tuning. A number, or a schedule
             `rate(t)`, makes exactly the textbook update.
         n_epochs: the most passes to make.
         tol: the excess objective that may remain, relative to the objective. "auto" is 1e-8 for
-            batch, and 1e-3 of y's variance otherwise. None makes every pass.
+            batch (1e-6 for a quantile). Otherwise it is 1e-3 of the constant model's squared
+            error, or 3e-3 of its other losses. None makes every pass.
         batch_size: rows per step, for "minibatch".
         sampling: a new order each epoch, draws with replacement, or the rows' own order.
         init: "zeros", "random", `(coef, intercept)` or an earlier fit.
         fit_intercept: whether to fit an intercept, which is never penalised.
         sample_weight: a weight for each row, or for files their column. Only ratios matter.
-        l2: the ridge penalty, in the data's own units.
+        offset: added to each row's score, such as the log of its exposure; for files, a column.
+            Three or more classes take one for each class.
+        l2: the ridge penalty, in the data's own units. This and the next three take a number, one
+            for each column, or a dict of some by name.
         l1: the lasso penalty, in the data's own units.
-        validation: held-out `(X, y)`, or a fraction of the rows to hold out. The run stops after
-            ten epochs with no gain on them, and returns the best epoch's parameters.
+        lower: the least that coefficients may be.
+        upper: the most that coefficients may be.
+        validation: held-out `(X, y)` or `(X, y, offset)`, or a fraction of the rows to hold out.
+            The run stops after ten epochs with no gain on them, and returns the best epoch's
+            parameters.
         seed: fixes the row order, a random start and held-out rows. None draws a fresh one.
         n_threads: the most threads to use. It never changes the answer.
         device: "cuda" copies X to the GPU and descends there. X already on a GPU stays there.
@@ -87,6 +115,10 @@ def solve(
     Raises:
         DivergenceError: the learning rate is too large.
         ValueError: the data or an option is bad.
+
+    Warns:
+        ConvergenceWarning: the run ended short of the optimum.
+        SeparationWarning: there is no optimum, as some columns predict some rows perfectly.
     """
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be a function that takes a Fit; got {callback!r}")
@@ -95,11 +127,12 @@ def solve(
         learning_rate, n_epochs, tol, method, batch_size, sampling, seed, watched
     )
     fit_intercept = options.flag("fit_intercept", fit_intercept)
-    penalty = Penalty(options.amount("l2", l2), options.amount("l1", l1))
+    target, terms = Target(as_loss(loss)), PenaltyOptions(l2, l1, lower, upper)
+    penalty = terms.before_columns()
     if n_threads is not None:
         options.whole_number("n_threads", n_threads)
     on_gpu = options.one_of("device", device, ("cpu", "cuda")) == "cuda"
-    (pair, share), saved = _held_out(validation), None
+    (pair, share), saved = _held_out(validation, offset), None
     if checkpoint is not None:
         if not is_scan(X) or record_path:
             raise ValueError("checkpoint is for files from scan(), and cannot keep a recorded path")
@@ -107,48 +140,94 @@ def solve(
             raise ValueError("with a checkpoint, validation must be a fraction")
         start = (init.coef, init.intercept) if isinstance(init, Fit) else init
         job = {"fit_intercept": fit_intercept, "weight": sample_weight, "init": start}
-        job |= {"l2": penalty.l2, "l1": penalty.l1, "validation": validation}
+        more = {name: as_plain(value) for name, value in terms._asdict().items()}
+        job, more = job | {"validation": validation}, more | {"offset": offset}
+        job |= {name: value for name, value in more.items() if value is not None}
+        job |= {} if target.loss.is_squared else {"loss": [repr(target.loss), target.loss]}
         saved = Checkpoint(checkpoint, X.identity | plan.identity | job)
 
     n_threads, seed = int(n_threads or threads.available()), plan.sampler.seed
     bar, by_steps = Progress(progress, "epoch", plan.n_epochs), plan.batch_size is not None
-    access = Access(n_threads, on_gpu, by_steps, share, seed, saved.journal if saved else None, bar)
-    with bar, closing(open_source(X, y, sample_weight, access)) as source:
-        shape = source.n_columns, source.n_targets
-        state = State(options.starting_params(init, *shape, source.names, fit_intercept, seed))
+    journal, given = saved.journal if saved else None, Given(X, y, sample_weight, offset)
+    access = Access(n_threads, on_gpu, by_steps, share, seed, journal, bar, target)
+    with bar, closing(open_source(given, access)) as source, ExitStack() as others:
+        penalty = penalty or terms.on(source.n_columns, source.names)
+        problem = Problem(source, source.target.loss, penalty, fit_intercept, bar)
+        shape = source.n_columns, source.n_targets * problem.loss.n_scores
+        first = options.starting_params(init, *shape, source.names, fit_intercept, seed)
+        state = State(penalty.within_bounds(first))
+        if isinstance(problem.loss, FittedHuber):
+            with np.errstate(all="ignore"):
+                problem = with_fitted_delta(problem)
         # Batch "auto" has no state to save: its passes are all there is to it.
         saves_state = saved if by_steps or plan.learning_rate != "auto" else None
         state = saves_state.resume(state) if saves_state else state
-        problem = Problem(source, SQUARED, penalty, fit_intercept, bar)
         run = Run(problem, plan, state, Path(state.params) if record_path else None)
-        held_out = open_held_out(*pair, source, n_threads) if pair else source.held_out
+        held_out = source.held_out
+        if pair:
+            held_out = others.enter_context(closing(open_held_out(pair, source, n_threads)))
+        result = partial(_result, run, offset is not None)
         patience = None if tol is None else PATIENCE
         watchers: list[Watcher | None] = [
-            Validation(Problem(held_out, progress=bar), patience) if held_out else None,
-            (lambda _: "callback" if callback(_result(run)) else None) if callback else None,
+            Validation(Problem(held_out, problem.loss, progress=bar), patience)
+            if held_out
+            else None,
+            (lambda _: "callback" if callback(result()) else None) if callback else None,
             show_epochs(bar) if progress else None,
             saves_state,
         ]
         finish(run, [each for each in watchers if each])
         restore_best(state)
-        fit = _result(run)
+        fit, separated = result(), None
+        if tol is not None and state.stop_reason not in ("validation", "callback"):
+            with np.errstate(all="ignore"):
+                separated = separated_columns(problem, state.params)
     if saved is not None:
         saved.remove()
+    if separated is not None:
+        _warn_of_separation(fit, separated)
     warn_unless_converged(state, plan, _NO_PROGRESS)
     return fit
 
 
-def _result(run: Run) -> Fit:
-    state, source = run.state, run.problem.source
-    loss = float(run.problem.mean_loss(state.params).mean()) if state.loss is None else state.loss
-    fit = Fit.of(state, loss, run.path, source.names)
-    return replace(fit, encoding=source.encoding, report=source.report) if source.encoding else fit
+def _result(run: Run, has_offset: bool) -> Fit:
+    state, problem, source = run.state, run.problem, run.problem.source
+    loss = float(problem.mean_loss(state.params).mean()) if state.loss is None else state.loss
+    if run.plan.learning_rate == "auto" and problem.loss.n_scores > 1:
+        state = replace(state, params=problem.balanced(state.params))
+    return Fit.of(
+        state,
+        loss,
+        run.path,
+        source.names,
+        encoding=source.encoding,
+        report=source.report,
+        loss_function=problem.loss,
+        classes=source.target.classes,
+        offset=tuple(source.offset_names) or has_offset,
+    )
 
 
-def _held_out(validation: Data) -> tuple[tuple[Data, Data] | None, float]:
+def _warn_of_separation(fit: Fit, positions: list[int]) -> None:
+    columns = tuple(fit.feature_names[j] if fit.feature_names else j for j in positions)
+    shown = ", ".join(map(repr, columns[:_SHOWN_COLUMNS]))
+    shown += f" and {len(columns) - _SHOWN_COLUMNS} more" * (len(columns) > _SHOWN_COLUMNS)
+    cause = f"column{'s' * (len(columns) > 1)} {shown}" if columns else "the intercept"
+    what = "zeros of y" if fit.classes is None else "classes"
+    message = (
+        f"the {what} are separated, in all rows or some, by {cause}. The loss would fall for ever "
+        "as coefficients grew, so their sizes mean nothing. Add some l2, or leave those columns out."
+    )
+    warnings.warn(SeparationWarning(message, columns), stacklevel=3)
+
+
+def _held_out(validation: Data, offset: Data) -> tuple[Given | None, float]:
     """The rows to judge by, or the share of X's to hold out."""
-    if isinstance(validation, tuple | list) and len(validation) == 2:
-        return (validation[0], validation[1]), 0.0
+    if isinstance(validation, tuple | list) and len(validation) in (2, 3):
+        X, y, *own = validation
+        if offset is not None and not own and not is_scan(X):
+            raise ValueError("with an offset, validation must be (X, y, offset) or a fraction")
+        return Given(X, y, None, own[0] if own else offset), 0.0
     if validation is not None and not options.is_share(validation):
         raise ValueError(
             f"validation must be (X, y) or a fraction between 0 and 1; got {validation!r}"
@@ -176,25 +255,39 @@ def warn_unless_converged(state: State, plan: Plan, when_stuck: str) -> None:
 
 
 def gradient(
-    X: Data, y: Data, coef: Data, intercept: Data = 0.0
+    X: Data,
+    y: Data,
+    coef: Data,
+    intercept: Data = 0.0,
+    *,
+    loss: str | Loss = "squared",
+    sample_weight: Data = None,
+    offset: Data = None,
 ) -> tuple[float, np.ndarray, float | np.ndarray]:
-    """The MSE and its derivatives by `coef` and `intercept`, in one pass over X.
+    """The mean loss and its derivatives by `coef` and `intercept`, in one pass over X.
 
     Dense float32 rows are multiplied in float32, and summed across blocks in float64. With several
-    targets the MSE is their mean, and each target gets the gradient of its own MSE.
+    targets the loss is their mean, and each target gets the gradient of its own. Labels may be
+    positions among the classes, and then not every class has to be there.
     """
+
+    def open_for(target: Target) -> Source:
+        given = Given(X, y, sample_weight, offset)
+        return open_source(given, Access(threads.available(), target=target))
+
     with (
-        closing(open_source(X, y, None, Access(threads.available()))) as source,
+        closing(for_coef(open_for, as_fixed_loss(loss), coef)) as source,
         np.errstate(all="ignore"),
     ):
-        problem = Problem(source)
-        params = options.as_params(coef, intercept, source.n_columns, source.n_targets)
+        problem = Problem(source, source.target.loss)
+        n_rows = source.n_targets * problem.loss.n_scores
+        params = options.as_params(coef, intercept, source.n_columns, n_rows)
         if isinstance(dense := source.block, Dense):
             dense.arithmetic = dense.X.dtype
-        mse, slope = problem.loss_and_gradient(params)
-        if not np.isfinite(mse.sum()):
+        value, slope = problem.loss_and_gradient(params)
+        if not np.isfinite(value.sum()):
             problem.find_bad_values()
             if isinstance(dense, Dense):  # float32 may have overflowed where float64 does not
                 dense.arithmetic = np.float64
-                mse, slope = problem.measure(params)
-    return float(mse.sum()) / len(mse), *split(slope)
+                value, slope = problem.measure(params)
+    return float(value.sum()) / len(value), *split(slope)

@@ -1,20 +1,23 @@
 """What can be asked of a block of rows.
 
-Parameters are a float64 array with a row for each target: the coefficients, then the intercept. A
-*point* is parameters whose intercept is the score at a `centre`, instead of at zero.
+Parameters are a float64 array with a row for each target or class: the coefficients, then the
+intercept. A *point* is parameters whose intercept is the score at a `centre`, instead of at zero.
 """
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from fastgd.arrays import Matrix, is_sparse
 from fastgd.blocks.moments import Moments, Spread
 from fastgd.kernels.simd import aligned_zeros, padded
 from fastgd.kernels.updates import SCALARS, Iterate, Update
 from fastgd.losses import Loss
 
 _ROUNDING_SAMPLES = 32, 256  # rows: enough to rule float32 out, and to measure its rounding
+_OTHER_LOSSES = "fit any loss but the squared error"
 
 
 class Transform(NamedTuple):
@@ -28,12 +31,37 @@ class Transform(NamedTuple):
     """If so, only `columns` and those that every row stores may have a centre."""
 
 
+@dataclass
+class Sample:
+    """Pieces of X, and of the targets, weights and offsets with their rows along the last axis."""
+
+    pieces: list[tuple["Matrix | None", np.ndarray, np.ndarray | None, np.ndarray | None]]
+
+    def __add__(self, other: "Sample") -> "Sample":
+        return Sample(self.pieces + other.pieces)
+
+    def joined(self) -> "Sample":
+        """In one piece."""
+        if len(self.pieces) == 1:
+            return self
+        (Xs, *beside), X = zip(*self.pieces, strict=True), self.pieces[0][0]
+        Y, weights, offset = (
+            each[0] if each[0] is None else np.concatenate(each, -1) for each in beside
+        )
+        if is_sparse(X):
+            from scipy.sparse import vstack
+
+            return Sample([(vstack(Xs, format="csr"), Y, weights, offset)])
+        return Sample([(X if X is None else np.concatenate(Xs), Y, weights, offset)])
+
+
 class Block(ABC):
-    """Rows with their targets and weights. Results are weighted sums, not means."""
+    """Rows with their targets, weights and offsets. Results are weighted sums, not means."""
 
     n_rows: int
     n_columns: int
     n_targets: int
+    n_threads = 1
     n_values: int
     """How many values of X are stored."""
     moments_cost: float
@@ -47,7 +75,10 @@ class Block(ABC):
 
     @abstractmethod
     def gradient(self, loss: Loss, point: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
-        """For each target: the loss's gradient by the point, and then the loss."""
+        """For each target: the loss's gradient by the point, and then the loss.
+
+        Softmax has a row for each class, and its loss is in the first.
+        """
 
     @abstractmethod
     def hessian_product(self, directions: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
@@ -133,16 +164,56 @@ class Block(ABC):
         """A copy with only some columns."""
         raise self._refusal("select columns")
 
-    def with_curvature(self, loss: Loss, params: np.ndarray, damping: float) -> "Block":
-        """The same rows, weighted so that the squared error has the Hessian of `loss` at `params`.
+    # What losses other than the squared error need. Values by row have shape (scores, rows).
 
-        `damping` is the least that any row's weight is multiplied by.
+    @property
+    def target(self) -> np.ndarray:
+        raise self._refusal(_OTHER_LOSSES)
+
+    def scores_at(
+        self, point: np.ndarray, centre: np.ndarray | None, with_offset: bool = False
+    ) -> np.ndarray:
+        raise self._refusal(_OTHER_LOSSES)
+
+    def combination(self, factors: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+        """The sum of [x − centre, 1] over the rows, times each row of factors."""
+        raise self._refusal(_OTHER_LOSSES)
+
+    def weighted_sum(self, values: np.ndarray) -> float:
+        raise self._refusal(_OTHER_LOSSES)
+
+    def products(self, centre: np.ndarray | None) -> np.ndarray:
+        """The summed products of [x − centre, 1] with itself."""
+        moments, d = self.moments(), self.n_columns
+        mean = np.append(moments.mean[:d] if centre is None else moments.mean[:d] - centre, 1)
+        products = np.outer(mean, mean)
+        products[:d, :d] += moments.covariance[:d]
+        return products * moments.weight
+
+    def reweighted(self, factors: np.ndarray) -> "Block":
+        """The same rows, with their weights multiplied. X is not copied."""
+        raise self._refusal(_OTHER_LOSSES)
+
+    def capped(self, cap: np.ndarray | float) -> "Block":
+        """The same rows, with each weight at most its `cap` over the row's ‖x‖² + 1."""
+        raise self._refusal(_OTHER_LOSSES)
+
+    def without(self, loss: Loss, is_dropped: np.ndarray) -> "Block":
+        """The same rows, where some scores cost nothing."""
+        raise self._refusal(_OTHER_LOSSES)
+
+    def sample(self, share: float, with_x: bool) -> Sample:
+        """That share of the rows that have weight, evenly spread, and at least one."""
+        raise self._refusal(_OTHER_LOSSES)
+
+    def newton_steps(
+        self, loss: Loss, l2: np.ndarray, intercept: float | None, enough: float, n_steps: int
+    ) -> tuple[np.ndarray, np.ndarray, float] | None:
+        """As `kernels.small_newton`: the parameters and the loss after each step, and the last gain.
+
+        It starts from that intercept, or fits none. None if it gave up, or has no such short cut.
         """
-        raise self._refusal("fit any loss but the squared error")
-
-    def constant_sums(self, loss: Loss, constant: np.ndarray) -> np.ndarray:
-        """For each target's constant score: the loss, and the squared derivative."""
-        raise self._refusal("fit any loss but the squared error")
+        return None
 
     def weighted_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The rows that have weight, dense, and their weights; in a list so that results add up."""

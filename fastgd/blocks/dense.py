@@ -6,13 +6,14 @@ from numpy.typing import DTypeLike
 from fastgd.arrays import read_only
 from fastgd.blocks.base import Transform
 from fastgd.blocks.host import HostBlock
-from fastgd.blocks.moments import Moments, Spread, about_a_row
-from fastgd.kernels import gradient, gram, predict
+from fastgd.blocks.moments import Moments, Spread, about_a_row, symmetric
+from fastgd.kernels import gradient, gram, predict, softmax
 from fastgd.kernels.blas import product
 from fastgd.kernels.dense_steps import dense_steps
 from fastgd.kernels.gram import PANEL
 from fastgd.kernels.rows import Linear, Rows
 from fastgd.kernels.simd import aligned_zeros, padded
+from fastgd.kernels.small_newton import small_newton
 from fastgd.kernels.updates import Iterate, Update
 from fastgd.lazy import cached_property
 from fastgd.losses import Loss
@@ -30,9 +31,14 @@ class Dense(HostBlock):
     arithmetic: DTypeLike = np.float64
 
     def __init__(
-        self, X: np.ndarray, Y: np.ndarray, weights: np.ndarray | None, n_threads: int
+        self,
+        X: np.ndarray,
+        Y: np.ndarray,
+        weights: np.ndarray | None,
+        n_threads: int,
+        offset: np.ndarray | None = None,
     ) -> None:
-        super().__init__(read_only(X), Y, weights, n_threads)
+        super().__init__(read_only(X), Y, weights, n_threads, offset)
         self.n_values = X.size
         self.moments_cost = self.n_columns / 24 * (1 + self.n_columns / self.n_rows)
         self._is_fortran = not self.X.flags.c_contiguous
@@ -63,23 +69,31 @@ class Dense(HostBlock):
             return padded(min(self.n_rows, 1024, max(256, 2**18 // row_bytes)))
         return padded(min(2**14, max(16, 2**20 // row_bytes)))
 
-    def _scores(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    def _scores(
+        self, coef: np.ndarray, intercept: np.ndarray, centre: np.ndarray | None = None
+    ) -> np.ndarray:
         n, d, k = self.n_rows, self.n_columns, len(coef)
-        if k == 1 and (n == 1 or n * d < _FEW_VALUES):
+        if k == 1 and centre is None and (n == 1 or n * d < _FEW_VALUES):
             return np.einsum("kj,ij->ki", coef, self.X, dtype=np.float64) + intercept
         n_threads, n_parts, calls = self._split(n, (d + 1) * k, 64)
         coef, intercept = self._padded(coef), intercept.astype(np.float64)
         scratch, out = aligned_zeros((n_parts, min(self._tile_height, 1024))), np.empty((k, n))
+        model = coef, intercept, None if centre is None else self._padded(centre)
         for bounds in calls:
-            predict.score_parts.across(n_threads, self.X, bounds, coef, intercept, scratch, out)
+            predict.score_parts.across(n_threads, self.X, bounds, *model, scratch, out)
         return out
 
     def _sums(
-        self, loss: Loss, Y: np.ndarray, point: np.ndarray, centre: np.ndarray | None
+        self,
+        loss: Loss,
+        Y: np.ndarray,
+        offset: np.ndarray | None,
+        point: np.ndarray,
+        centre: np.ndarray | None,
     ) -> np.ndarray:
         n, d, k, height = self.n_rows, self.n_columns, len(Y), self._tile_height
         n_threads, n_parts, calls = self._split(n, (d + 1) * k, min(64, 2**20 // (d * k)))
-        rows, coef = Rows(self.X, Y, self.weights), self._padded(point[:, :d])
+        rows, coef = Rows(self.X, Y, self.weights, offset), self._padded(point[:, :d])
         models = Linear(coef, point[:, d].copy(), None if centre is None else self._padded(centre))
         work = aligned_zeros(
             (n_parts, padded(d) + (height if self._is_fortran else 256)), coef.dtype
@@ -100,6 +114,53 @@ class Dense(HostBlock):
             add(1, np.array([n - n % 16, n]), None)
         return sums[0] if n_parts == 1 else sums.sum(axis=0)
 
+    def _softmax_sums(self, point: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+        params, d, height = softmax.to_lanes(point), self.n_columns, softmax.TILE_ROWS
+        most_parts = min(64, 2**20 // params.size)
+        n_threads, n_parts, calls = self._split(self.n_rows, params.size // 2 + 32, most_parts)
+        rows = Rows(self.X, self.target, self.weights, self.offset)
+        origin = aligned_zeros((padded(d),))
+        origin[:d] = 0 if centre is None else centre
+        tiles, scores, sums = (
+            aligned_zeros((n_parts, *shape))
+            for shape in (
+                (height, padded(d + 1)),
+                (height, params.shape[1]),
+                (padded(d + 1) + 1, params.shape[1]),
+            )
+        )
+        for bounds in calls:
+            softmax.dense_parts.across(n_threads, rows, bounds, params, origin, tiles, scores, sums)
+        return softmax.from_lanes(sums, point.shape)
+
+    def newton_steps(
+        self, loss: Loss, l2: np.ndarray, intercept: float | None, enough: float, n_steps: int
+    ) -> tuple[np.ndarray, np.ndarray, float] | None:
+        (n, d), has_intercept = self.X.shape, intercept is not None
+        size, first = d + has_intercept, 0 if self.weights is None else self.weights.argmax()
+        centre = self.X[first].astype(np.float64) * has_intercept
+        table = aligned_zeros((d + 7, padded(n)))
+        y, weights, offset = table[d + 1 : d + 4]
+        np.subtract(self.X.T, centre[:, None], out=table[:d, :n])
+        table[d], y[:n], y[n:], weights[:n] = 1, self.target, 1, self._row_weights() / n
+        if self.offset is not None:
+            offset[:n] = self.offset
+        w, hessian, trail = (
+            np.zeros(d + 1),
+            np.zeros((size + 2, size + 3)),
+            np.zeros((n_steps, size + 1)),
+        )
+        w[d], rows = intercept or 0, Rows(table[:size], y, weights, offset)
+        count, gain = small_newton(
+            rows, loss.compiled, np.append(l2, 0), enough, w[:size], table[d + 4 :], hessian, trail
+        )
+        params = trail[:count, None, : d + 1].copy()
+        params[:, 0, d] = params[:, 0, d] * has_intercept - params[:, 0, :d] @ centre
+        return (params, trail[:count, -1:], gain) if count else None
+
+    def _stepping_rows(self, target: int | slice) -> Rows:
+        return Rows(self._in_c_order, *self._beside_steps(target))
+
     def advance(
         self,
         iterate: Iterate,
@@ -110,7 +171,9 @@ class Dense(HostBlock):
         target: int = 0,
         trail: np.ndarray | None = None,
     ) -> None:
-        rows, n_parts, partials = Rows(self._in_c_order, self.Y[target], self.weights), 1, None
+        rows, n_parts, partials = self._stepping_rows(target), 1, None
+        if update.bounds is not None:
+            update = update._replace(bounds=self._padded(update.bounds))
         if isinstance(update.l2, np.ndarray):
             update = update._replace(l2=self._padded(update.l2))
         if isinstance(update.l1, np.ndarray):
@@ -153,36 +216,54 @@ class Dense(HostBlock):
         return moments
 
     def _moments(self, sample: np.ndarray | None) -> Moments:
-        d, k = self.n_columns, self.n_targets
-        n, weights = (self.n_rows, self.weights) if sample is None else (len(sample), None)
+        weights, d = self.weights if sample is None else None, self.n_columns
         origin = (0 if weights is None else weights.argmax()) if sample is None else sample[0]
-        rows, n_panels = Rows(self.X, self.Y, weights), (d + k) // PANEL + 1
+        targets = np.arange(d + 1, d + 1 + self.n_targets)
+
+        def about(shift: np.ndarray) -> Moments:
+            lower = self._lower_products(Rows(self.X, self.Y, weights), sample, shift)
+            length, width = lower.shape
+            last = targets if width == length else width - PANEL + targets % PANEL
+            return Moments.from_products(lower, lower[targets, np.minimum(targets, last)], shift)
+
+        return about_a_row(
+            about, np.concatenate([self.X[origin], self.Y[:, origin]], dtype=np.float64)
+        )
+
+    def products(self, centre: np.ndarray | None) -> np.ndarray:
+        d, rows = self.n_columns, Rows(self.X, self.Y[:0], self.weights)
+        lower = self._lower_products(rows, None, np.zeros(d) if centre is None else centre)
+        return symmetric(lower[: d + 1, : d + 1])
+
+    def _lower_products(
+        self, rows: Rows, sample: np.ndarray | None, shift: np.ndarray
+    ) -> np.ndarray:
+        """As `kernels.gram` lays them out."""
+        n, d, k = self.n_rows if sample is None else len(sample), self.n_columns, len(rows.y)
+        n_panels = (d + k) // PANEL + 1
         length, width = n_panels * PANEL, min(n_panels, d // PANEL + 2) * PANEL
         n_threads, n_parts, calls = self._split(
             n, length * (2 + width // 24), min(32, 2**21 // (length * width))
         )
         height = min(n, 128 if n_panels > 8 else 64)
-        narrow = n >= 16 * _NARROW_MIN_ROWS and n_panels == k == 1 and weights is None
-        targets = np.arange(d + 1, d + 1 + k)
-        own = targets if width == length else np.minimum(targets, width - PANEL + targets % PANEL)
-
-        def about(shift: np.ndarray) -> Moments:
-            tiles = aligned_zeros((n_parts, n_panels, height + 1, PANEL))
-            grams = aligned_zeros((n_parts, length, width))
-            for bounds in calls if narrow else ():
+        tiles = aligned_zeros((n_parts, n_panels, height + 1, PANEL))
+        grams = aligned_zeros((n_parts, length, width))
+        if n >= 16 * _NARROW_MIN_ROWS and n_panels == k == 1 and rows.weights is None:
+            for bounds in calls:
                 gram.narrow_gram_parts.across(
                     n_threads, rows, (0,) * d, bounds // 16 * 16, shift, tiles, grams
                 )
-            for bounds in [np.array([n - n % 16, n])] if narrow else calls:
-                gram.gram_parts.across(
-                    1 if narrow else n_threads, rows, sample, bounds, shift, tiles, grams
-                )
-            lower = grams[0] if n_parts == 1 else grams.sum(axis=0)
-            return Moments.from_products(lower, lower[targets, own], shift)
+            n_threads, calls = 1, [np.array([n - n % 16, n])]
+        for bounds in calls:
+            gram.gram_parts.across(n_threads, rows, sample, bounds, shift, tiles, grams)
+        return grams[0] if n_parts == 1 else grams.sum(axis=0)
 
-        return about_a_row(
-            about, np.concatenate([self.X[origin], self.Y[:, origin]], dtype=np.float64)
-        )
+    def _copy_rows(self, rows: np.ndarray) -> np.ndarray:
+        copy = np.empty((len(rows), self.n_columns), self.X.dtype)
+        n_threads, _, calls = self._split(len(rows), 4 * self.n_columns + 32, 16)
+        for bounds in calls:
+            predict.copy_rows.across(n_threads, self.X, rows, bounds, copy)
+        return copy
 
     def spread(self) -> Spread:
         return self._spread_of(self.X)

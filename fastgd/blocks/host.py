@@ -8,8 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.arrays import Matrix, read_only, require_finite
-from fastgd.blocks.base import Block
+from fastgd.blocks.base import Block, Sample
 from fastgd.blocks.moments import Spread
+from fastgd.kernels import softmax
+from fastgd.kernels.rows import Rows, SparseRows
+from fastgd.kernels.simd import aligned_zeros
+from fastgd.kernels.updates import Update, by_column
 from fastgd.losses import Loss, Squared
 
 # Work is counted in values read, never in time, so that the clock changes no bit.
@@ -32,15 +36,21 @@ class Parts(NamedTuple):
 
 
 class HostBlock(Block):
-    """`Y` has one row for each target."""
+    """`Y` has a row for each target, and `offset` has one for each score."""
 
     transform_values = 2**17
 
     def __init__(
-        self, X: Matrix, Y: np.ndarray, weights: np.ndarray | None, n_threads: int
+        self,
+        X: Matrix,
+        Y: np.ndarray,
+        weights: np.ndarray | None,
+        n_threads: int,
+        offset: np.ndarray | None = None,
     ) -> None:
         self.X, self.Y = X, read_only(Y)
         self.weights = None if weights is None else read_only(weights)
+        self.offset = None if offset is None else read_only(offset)
         self.n_threads = n_threads
         self.n_rows, self.n_columns = X.shape
         self.n_targets = len(Y)
@@ -51,13 +61,27 @@ class HostBlock(Block):
         """What it costs to read a row, in dense values."""
 
     @abstractmethod
-    def _scores(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray: ...
+    def _scores(
+        self, coef: np.ndarray, intercept: np.ndarray, centre: np.ndarray | None = None
+    ) -> np.ndarray: ...
 
     @abstractmethod
     def _sums(
-        self, loss: Loss, Y: np.ndarray, point: np.ndarray, centre: np.ndarray | None
+        self,
+        loss: Loss,
+        Y: np.ndarray,
+        offset: np.ndarray | None,
+        point: np.ndarray,
+        centre: np.ndarray | None,
     ) -> np.ndarray:
-        """As `gradient`, for any targets."""
+        """As `gradient`, for any targets and offsets."""
+
+    @abstractmethod
+    def _softmax_sums(self, point: np.ndarray, centre: np.ndarray | None) -> np.ndarray: ...
+
+    @abstractmethod
+    def _stepping_rows(self, target: int | slice) -> Rows | SparseRows:
+        """With that target's values. A slice keeps the offsets of all classes."""
 
     @abstractmethod
     def _squared_norms(self) -> np.ndarray: ...
@@ -69,7 +93,27 @@ class HostBlock(Block):
         return scores
 
     def gradient(self, loss: Loss, point: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
-        return self._sums(loss, self.Y, point, centre)
+        if loss.n_scores > 1:
+            return self._softmax_sums(point, centre)
+        return self._sums(loss, self.Y, self.offset, point, centre)
+
+    def steps(
+        self, params: np.ndarray, order: np.ndarray, rates: np.ndarray, loss: Loss, update: Update
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if loss.n_scores == 1:
+            return super().steps(params, order, rates, loss, update)
+        table, by_class = None, softmax.to_lanes(params)
+        if update.l1 is not None or update.bounds is not None or np.ndim(update.l2):
+            table, update = by_column(update, self.n_columns), update._replace(l2=None)
+        update = update._replace(l2=update.l2 or 0.0, l1=None, bounds=None)
+        moves = aligned_zeros((min(update.batch_size, order.shape[1]), by_class.shape[1]))
+        trail, losses = np.empty((len(order), *params.shape)), np.empty((len(order), 1))
+        rows, n_steps = self._stepping_rows(slice(None)), -(-order.shape[1] // len(moves))
+        for run, own in enumerate(order):
+            own_rates = rates[min(run * n_steps, len(rates) - 1) :]
+            losses[run] = softmax.steps(rows, own, own_rates, update, table, by_class, moves)
+            trail[run] = by_class[:, : len(params)].T
+        return trail, losses
 
     def hessian_product(self, directions: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
         """It is the gradient for targets of zero. Zeros that are only read take up no memory."""
@@ -78,7 +122,7 @@ class HostBlock(Block):
         result = np.empty_like(directions)
         for start in range(0, len(directions), size):
             group = directions[start : start + size]
-            sums = self._sums(_SQUARED, zeros[: len(group)], group, centre)
+            sums = self._sums(_SQUARED, zeros[: len(group)], None, group, centre)
             np.multiply(sums[:, :-1], 0.5, out=result[start : start + size])
         return result
 
@@ -97,28 +141,71 @@ class HostBlock(Block):
         return max(1, n_rows // batch_size) * batch_size
 
     def with_weights(self, weights: np.ndarray | None) -> "HostBlock":
-        return type(self)(self.X, self.Y, weights, self.n_threads)
+        return type(self)(self.X, self.Y, weights, self.n_threads, self.offset)
 
     def with_rows(self, rows: np.ndarray) -> "HostBlock":
-        weights = None if self.weights is None else self.weights[rows]
-        return type(self)(self.X[rows], self.Y.take(rows, axis=1), weights, self.n_threads)
+        Y, weights, offset = self._beside_rows(rows)
+        return type(self)(self._copy_rows(rows), Y, weights, self.n_threads, offset)
+
+    def _beside_steps(
+        self, target: int | slice
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+        y = self.target if isinstance(target, slice) else self.Y[target]
+        return y, self.weights, None if self.offset is None else self.offset[target]
+
+    def _copy_rows(self, rows: np.ndarray) -> Matrix:
+        return self.X[rows]
+
+    def _beside_rows(
+        self, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+        weights, offset = (
+            None if each is None else each.take(rows, axis=-1)
+            for each in (self.weights, self.offset)
+        )
+        return self.Y.take(rows, axis=1), weights, offset
 
     def with_columns(self, columns: np.ndarray) -> "HostBlock":
-        return type(self)(self.X[:, columns], self.Y, self.weights, self.n_threads)
+        return type(self)(self.X[:, columns], self.Y, self.weights, self.n_threads, self.offset)
 
-    def with_curvature(self, loss: Loss, params: np.ndarray, damping: float) -> "HostBlock":
-        (weights,) = self._scores(params[:, :-1], params[:, -1])
-        for rows in self._chunks(1):
-            curvature = loss.curvature(weights[rows], self.Y[0, rows])
-            weights[rows] = np.maximum(curvature / 2, damping) * self._row_weights(rows)
-        return self.with_weights(weights)
+    @property
+    def target(self) -> np.ndarray:
+        return self.Y[0]
 
-    def constant_sums(self, loss: Loss, constant: np.ndarray) -> np.ndarray:
-        sums = np.zeros((2, self.n_targets))
-        for rows in self._chunks(self.n_targets):
-            values, derivatives = loss.value_and_derivative(constant[:, None], self.Y[:, rows])
-            sums += (np.stack([values, derivatives**2]) * self._row_weights(rows)).sum(axis=-1)
-        return sums
+    def scores_at(
+        self, point: np.ndarray, centre: np.ndarray | None, with_offset: bool = False
+    ) -> np.ndarray:
+        scores = self._scores(point[:, :-1], point[:, -1], centre)
+        if with_offset and self.offset is not None:
+            scores += self.offset
+        return scores
+
+    def combination(self, factors: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+        """It is the squared error's gradient at zero, for these targets."""
+        zeros = np.zeros((len(factors), self.n_columns + 1))
+        return self._sums(_SQUARED, read_only(factors), None, zeros, centre)[:, :-1] * -0.5
+
+    def weighted_sum(self, values: np.ndarray) -> float:
+        return float((values if self.weights is None else values * self.weights).sum())
+
+    def reweighted(self, factors: np.ndarray) -> "HostBlock":
+        return self.with_weights(factors if self.weights is None else factors * self.weights)
+
+    def without(self, loss: Loss, is_dropped: np.ndarray) -> "HostBlock":
+        weights = np.ones(self.n_rows) if self.weights is None else self.weights
+        weights, offset = loss.without(is_dropped, self.target, weights, self.offset)
+        return type(self)(self.X, self.Y, weights, self.n_threads, offset)
+
+    def sample(self, share: float, with_x: bool) -> Sample:
+        if share >= 1 and not with_x:
+            return Sample([(None, self.Y, self.weights, self.offset)])
+        counted = None if self.weights is None else np.flatnonzero(self.weights)
+        n = self.n_rows if counted is None else len(counted)
+        size = min(n, math.ceil(share * n))
+        starts = np.arange(size + 1) * n // max(size, 1)  # one row from each of these runs
+        rows = starts[:-1] + _scrambled(starts[:-1]) % (starts[1:] - starts[:-1])
+        rows = rows if counted is None else counted[rows]
+        return Sample([(self._copy_rows(rows) if with_x else None, *self._beside_rows(rows))])
 
     def weighted_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
         weights = np.ones(self.n_rows) * self._row_weights()
@@ -131,10 +218,12 @@ class HostBlock(Block):
         self, rows: np.ndarray, kind: type["HostBlock"], Z: Matrix, cap: float
     ) -> "HostBlock":
         """The end of `transformed`, given its rows Z."""
-        block = kind(Z, self.Y.take(rows, axis=1), None, self.n_threads)
-        return block.with_weights(
-            np.minimum(cap / (block._squared_norms() + 1), self._row_weights(rows))
-        )
+        Y, weights, offset = self._beside_rows(rows)
+        block = kind(Z, Y, weights, self.n_threads, offset)
+        return block if cap == np.inf else block.capped(cap)
+
+    def capped(self, cap: np.ndarray | float) -> "HostBlock":
+        return self.with_weights(np.minimum(cap / (self._squared_norms() + 1), self._row_weights()))
 
     def _spread_of(self, columns: np.ndarray) -> Spread:
         """Measured from a row that has weight, so that large offsets do not cancel."""
@@ -163,3 +252,9 @@ class HostBlock(Block):
         cuts[-1] = n_rows
         calls = [cuts[c * n_parts : (c + 1) * n_parts + 1] for c in range(n_calls)]
         return Parts(self.n_threads, n_parts, calls)
+
+
+def _scrambled(numbers: np.ndarray) -> np.ndarray:
+    """As good as random for picking rows, and far quicker than seeding a generator."""
+    mixed = (numbers + 1) * 0x1E3779B97F4A7C15
+    return ((mixed ^ mixed >> 29) * 0x3F58476D1CE4E5B9) >> 33

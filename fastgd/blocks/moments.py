@@ -43,12 +43,9 @@ class Moments(Spread):
         `lower` is their lower triangle, as far as the column of 1.
         """
         d, size = len(shift) - len(squares), len(shift)
-        weight, order = float(lower[d, d]), np.arange(d)
+        weight = float(lower[d, d])
         offset = np.concatenate([lower[d, :d], lower[d + 1 : size + 1, d]]) / weight
-        triangle = lower[:d, :d]
-        covariance = np.concatenate(
-            [np.where(order[:, None] >= order, triangle, triangle.T), lower[d + 1 : size + 1, :d]]
-        )
+        covariance = np.concatenate([symmetric(lower[:d, :d]), lower[d + 1 : size + 1, :d]])
         covariance /= weight
         variance = np.concatenate([covariance.diagonal(), squares / weight]) - offset * offset
         covariance -= offset[:, None] * offset[:d]
@@ -93,6 +90,11 @@ class Moments(Spread):
         gradient = np.empty_like(point)
         gradient[:, :d], gradient[:, d] = with_x + bias[:, None] * offset, bias
         return np.maximum(variance, 0) + bias * bias, 2 * gradient
+
+
+def symmetric(lower: np.ndarray) -> np.ndarray:
+    order = np.arange(len(lower))
+    return np.where(order[:, None] >= order, lower, lower.T)
 
 
 def about_a_row(measure: Callable[[np.ndarray], Moments], row: np.ndarray) -> Moments:

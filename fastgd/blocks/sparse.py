@@ -9,9 +9,10 @@ from fastgd.blocks.base import Transform
 from fastgd.blocks.dense import Dense
 from fastgd.blocks.host import HostBlock, Parts
 from fastgd.blocks.moments import Moments, Spread
-from fastgd.kernels import sparse
+from fastgd.kernels import softmax, sparse
 from fastgd.kernels.blas import dots, product
 from fastgd.kernels.rows import Linear, SparseRows
+from fastgd.kernels.simd import aligned_zeros
 from fastgd.kernels.sparse_steps import sparse_steps
 from fastgd.kernels.updates import Iterate, Update, by_column
 from fastgd.lazy import cached_property
@@ -32,9 +33,14 @@ class Sparse(HostBlock):
     X: "csr_array"
 
     def __init__(
-        self, X: "csr_array", Y: np.ndarray, weights: np.ndarray | None, n_threads: int
+        self,
+        X: "csr_array",
+        Y: np.ndarray,
+        weights: np.ndarray | None,
+        n_threads: int,
+        offset: np.ndarray | None = None,
     ) -> None:
-        super().__init__(X, Y, weights, n_threads)
+        super().__init__(X, Y, weights, n_threads, offset)
         self.n_values = size = int(X.indptr[-1])
         self.moments_cost = size / self.n_rows / 3 + self.n_columns**3 / 40 / (size + 50_000)
 
@@ -50,7 +56,11 @@ class Sparse(HostBlock):
         """A part must read enough entries to pay for its own sums."""
         return self._split(self.n_rows, row_work, min(16, self.n_values // (32 * sums_per_part)))
 
-    def _scores(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    def _scores(
+        self, coef: np.ndarray, intercept: np.ndarray, centre: np.ndarray | None = None
+    ) -> np.ndarray:
+        if centre is not None:
+            intercept = intercept - dots(coef, centre)
         if self.n_rows == 1:  # quick, however wide
             used = coef.take(self.X.indices, axis=1)
             return (np.einsum("kj,j->k", used, self.X.data, dtype=np.float64) + intercept)[:, None]
@@ -59,15 +69,22 @@ class Sparse(HostBlock):
         )
 
     def _sums(
-        self, loss: Loss, Y: np.ndarray, point: np.ndarray, centre: np.ndarray | None
+        self,
+        loss: Loss,
+        Y: np.ndarray,
+        offset: np.ndarray | None,
+        point: np.ndarray,
+        centre: np.ndarray | None,
     ) -> np.ndarray:
-        d, k, intercept, shift = self.n_columns, len(Y), point[:, -1].copy(), None
+        d, k, intercept, (shift, centre) = (
+            self.n_columns,
+            len(Y),
+            point[:, -1].copy(),
+            self._shift(centre),
+        )
         if centre is not None:
-            if len(full := self._full_columns):
-                shift, centre = np.zeros(d), centre.copy()
-                shift[full], centre[full] = centre[full], 0
             intercept -= dots(point[:, :d], centre)
-        rows = SparseRows(self._csr, Y, self.weights)
+        rows = SparseRows(self._csr, Y, self.weights, offset)
         models = Linear(np.ascontiguousarray(point), intercept, shift)
         n_threads, n_parts, calls = self._split_entries(k * d, k * self.row_work)
         parts = np.zeros((n_parts, k, d + 2))
@@ -82,6 +99,31 @@ class Sparse(HostBlock):
             )
         return sums
 
+    def _softmax_sums(self, point: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+        params, (shift, centre) = softmax.to_lanes(point), self._shift(centre)
+        if centre is not None:
+            params[-1, : len(point)] -= dots(point[:, :-1], centre)
+        (size, width), rows = params.shape, self._stepping_rows(slice(None))
+        n_threads, n_parts, calls = self._split_entries(size, self.row_work * width // 4)
+        scores, parts = aligned_zeros((n_parts, width)), aligned_zeros((n_parts, size + 1, width))
+        for bounds in calls:
+            softmax.sparse_parts.across(n_threads, rows, bounds, params, shift, scores, parts)
+        sums = softmax.from_lanes(parts, point.shape)
+        if centre is not None:
+            sums[:, :-2] -= sums[:, -2:-1] * centre
+        return sums
+
+    def _shift(self, centre: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The part of a centre that kernels subtract from stored values, and the rest."""
+        if centre is None or not len(full := self._full_columns):
+            return None, centre
+        shift, rest = np.zeros(self.n_columns), centre.copy()
+        shift[full], rest[full] = centre[full], 0
+        return shift, rest
+
+    def _stepping_rows(self, target: int | slice) -> SparseRows:
+        return SparseRows(self._csr, *self._beside_steps(target))
+
     def advance(
         self,
         iterate: Iterate,
@@ -92,14 +134,18 @@ class Sparse(HostBlock):
         target: int = 0,
         trail: np.ndarray | None = None,
     ) -> None:
-        per_entry = applied = None
-        if isinstance(update.l2, np.ndarray) or isinstance(update.l1, np.ndarray):
-            per_entry = by_column(update, self.n_columns)
-            update = update._replace(l2=None, l1=None)
+        table = applied = None
+        if any(isinstance(each, np.ndarray) for each in (update.l2, update.l1, update.bounds)):
+            table, is_penalised = (
+                by_column(update, self.n_columns),
+                update.l2 is not None or update.l1 is not None,
+            )
+            by_entry = update.by_entry or not is_penalised  # only a row's own columns can move
+            update = update._replace(l2=None, l1=None, bounds=None, by_entry=by_entry)
         elif update.l1 and iterate.l1_paid is None:
             applied = np.zeros(self.n_columns)
-        rows = SparseRows(self._csr, self.Y[target], self.weights)
-        scratch = np.empty(min(update.batch_size, order.shape[1])), applied, per_entry
+        rows = self._stepping_rows(target)
+        scratch = np.empty(min(update.batch_size, order.shape[1])), applied, table
         sparse_steps(rows, order, rates, loss.compiled, update, iterate, *scratch, trail)
 
     def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> HostBlock:
@@ -107,7 +153,7 @@ class Sparse(HostBlock):
         Z: csr_array = block.X
         m, k = len(rows), len(columns)
         if not stays_sparse:
-            dense = Dense(Z.toarray(), block.Y, block.weights, self.n_threads)
+            dense = Dense(Z.toarray(), block.Y, block.weights, self.n_threads, block.offset)
             return dense.transformed(np.arange(m), transform, cap)
         whitened = product(Z[:, columns].toarray() - centre[columns], basis) if k else np.empty(0)
         Z.data = (Z.data - centre[Z.indices]) * scale[Z.indices]
@@ -130,6 +176,11 @@ class Sparse(HostBlock):
             sparse.gram_parts.across(n_threads, rows, bounds, shift, grams)
         lower = grams.sum(axis=0)
         return Moments.from_products(lower, lower[d + 1 :, -1], shift)
+
+    def products(self, centre: np.ndarray | None) -> np.ndarray:
+        if self.weights is not None and not self.weights.any():  # such rows have no moments
+            return np.zeros((self.n_columns + 1,) * 2)
+        return super().products(centre)
 
     def spread(self) -> Spread:
         return self._columns[0]

@@ -7,10 +7,13 @@ from typing import Any, NoReturn
 import fastgd
 from fastgd import schedules
 from fastgd.api import options
+from fastgd.api.objective import LOSS_NAMES, as_loss
+from fastgd.losses import Loss
 
 SOLVE_FLAGS = (
     *("method", "learning_rate", "n_epochs", "tol", "batch_size", "sampling", "init", "seed"),
     *("fit_intercept", "sample_weight", "l2", "l1", "validation", "n_threads", "checkpoint"),
+    *("loss", "offset", "lower", "upper"),
 )
 SCAN_FLAGS = ("target", "features", "drop", "text", "scheduler")
 READ_FLAGS = ("na", "separator", "decimal", "header", "date_format", "encoding")
@@ -25,6 +28,35 @@ _SCHEDULES: dict[str, Callable[..., schedules.LearningRate]] = {
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+class _ByColumn(argparse.Action):
+    """Gathers a number, or a dict in which `...` stands for the columns that are not named."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        flags: argparse.Namespace,
+        text: Any,
+        flag: str | None = None,
+    ) -> None:
+        name, _, number = text.rpartition("=")
+        try:
+            value = float(number)
+        except ValueError:
+            raise argparse.ArgumentError(self, f"{number!r} is not a number") from None
+        earlier = getattr(flags, self.dest, {})
+        values = (earlier if isinstance(earlier, dict) else {...: earlier}) | {name or ...: value}
+        setattr(flags, self.dest, value if list(values) == [...] else values)
+
+
+def loss(text: str) -> Loss:
+    try:
+        return as_loss(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(
+            str(error).replace("from fastgd.losses, or ", "")
+        ) from None
 
 
 def rate(text: str) -> str | schedules.LearningRate:
@@ -59,6 +91,18 @@ def parser() -> argparse.ArgumentParser:
     add("--drop", **several, help="columns to leave out")
     add("--text", **several, help="columns to one-hot encode although they look like numbers")
     add("--sample-weight", metavar="COLUMN", help="the column of row weights")
+    add(
+        "--offset", **several, help="a column to add to the scores; for 3 or more classes, one each"
+    )
+    add = fit.add_argument_group(
+        "objective", "A VALUE is a number for all columns, or COLUMN=NUMBER for some."
+    ).add_argument
+    add("--loss", type=loss, help=f"{LOSS_NAMES} (default: squared)")
+    by_column: dict[str, Any] = {"action": _ByColumn, "metavar": "VALUE"}
+    add("--l2", **by_column, help="the ridge penalty. This and the next three may be repeated.")
+    add("--l1", **by_column, help="the lasso penalty")
+    add("--lower", **by_column, help="the least that coefficients may be")
+    add("--upper", **by_column, help="the most that coefficients may be")
     add = fit.add_argument_group("descent").add_argument
     add("--method", choices=options.METHODS, help="default: batch")
     add(
@@ -73,8 +117,6 @@ def parser() -> argparse.ArgumentParser:
     add("--sampling", choices=options.SAMPLINGS, help="default: shuffle")
     add("--init", metavar="START", help="zeros (default), random, or an earlier model's file")
     add("--fit-intercept", action=argparse.BooleanOptionalAction, help="default: yes")
-    add("--l2", type=float, help="the ridge penalty")
-    add("--l1", type=float, help="the lasso penalty")
     add("--validation", type=float, metavar="FRACTION", help="hold out rows, and stop early")
     add("--seed", type=int, help="default: 0")
     add = fit.add_argument_group("running").add_argument
@@ -90,6 +132,10 @@ def parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="a .csv, .csv.gz or .parquet file (default: CSV on standard output)",
     )
+
+    either = predict.add_mutually_exclusive_group().add_argument
+    either("--offset", **several, help="the column to add to the scores (default: as fitted)")
+    either("--no-offset", action="store_true", help="predict as if the offset were 0")
 
     for command in (fit, predict):
         command.add_argument("--json", action="store_true", help="print the summary as JSON")

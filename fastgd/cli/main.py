@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import fastgd
 from fastgd.api.display import printable
 from fastgd.cli import arguments, output, report
@@ -33,8 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
 
 
-def _complain(cause: object) -> None:
-    print("fastgd: error:", printable(" ".join(str(cause).splitlines())), file=sys.stderr)
+def _complain(cause: object, kind: str = "error") -> None:
+    print(f"fastgd: {kind}:", printable(" ".join(str(cause).splitlines())), file=sys.stderr)
 
 
 def _pick(flags: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -51,6 +53,7 @@ def _fit(flags: dict[str, Any]) -> int:
     draw = output.loss_plotter(flags["plot"]) if "plot" in flags else None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", fastgd.ConvergenceWarning)
+        warnings.simplefilter("always", fastgd.SeparationWarning)
         fit = fastgd.solve(files, progress="quiet" not in flags, **options)
     if "out" in flags:
         fit.save(flags["out"])
@@ -58,6 +61,9 @@ def _fit(flags: dict[str, Any]) -> int:
         draw(fit)
     facts = report.as_dict(fit)
     print(json.dumps(facts) if "json" in flags else report.as_text(facts))
+    for warning in caught:
+        if issubclass(warning.category, fastgd.SeparationWarning):
+            _complain(warning.message, "warning")
     for warning in caught:
         if issubclass(warning.category, fastgd.ConvergenceWarning):
             _complain(warning.message)
@@ -68,13 +74,16 @@ def _fit(flags: dict[str, Any]) -> int:
 def _predict(flags: dict[str, Any]) -> int:
     files = fastgd.scan(flags["files"], **_pick(flags, arguments.READ_FLAGS))
     output.require_distinct(_pick(flags, ["out"]), [*files.paths, Path(flags["model"])])
-    predictor = fastgd.load(flags["model"]).predictor()
-    output.write_predictions(predictor.on_files(files), flags.get("out"))
-    counts = predictor.counts
+    fit = fastgd.load(flags["model"])
+    predictor = fit.predictor(0 if "no_offset" in flags else flags.get("offset"), np.asarray)
+    n_escaped = output.write_predictions(predictor.on_files(files), fit, flags.get("out"))
+    counts = dict(predictor.counts) | ({"escaped": n_escaped} if n_escaped else {})
     text = (
         f"{counts['rows']:,} rows; no prediction for {counts['missing']:,} with a missing value "
         f"and {counts['unseen']:,} with an unseen level"
     )
+    if n_escaped:
+        text += f"; {n_escaped:,} labels start with an added ' so as not to pass for formulas"
     print(
         json.dumps(counts) if "json" in flags else text,
         file=sys.stdout if "out" in flags else sys.stderr,

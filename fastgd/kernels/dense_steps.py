@@ -6,7 +6,7 @@ from numba import prange
 from fastgd.kernels.compiling import Kernel, inlined
 from fastgd.kernels.elementwise import CompiledLoss, clamp, soft_threshold, value_and_derivative
 from fastgd.kernels.gradient import last_lane, rows_ahead, sum_rows
-from fastgd.kernels.rows import Linear, Rows, peek, prefetch_target, weight_of
+from fastgd.kernels.rows import Linear, Rows, offset_of, peek, prefetch_target, weight_of
 from fastgd.kernels.simd import (
     Vector,
     item,
@@ -48,6 +48,13 @@ def _shrunk(
 
 
 @inlined
+def _bounded(w: Vector, j: int, bounds: np.ndarray | None) -> Vector:
+    if bounds is None:
+        return w
+    return clamp(w, load(bounds, j, w), load(bounds, bounds.shape[1] + j, w))
+
+
+@inlined
 def _add_to_average(average: np.ndarray | None, j: int, w: Vector, share: float) -> None:
     if average is not None:
         store(average, j, load(average, j, w) + (w - load(average, j, w)) * share)
@@ -71,12 +78,12 @@ def _sum_batch(
     derivative_sum = loss_sum = 0.0
     for position in range(span[0], span[1]):
         row, later, dot, norm = item(order, position), peek(order, position + 8), zero, zero
-        prefetch_target(rows.y, rows.weights, later)
+        prefetch_target(rows, later)
         for j in range(0, d, lanes(zero)):
             prefetch(X, later * d + j)
             x = load_first(X, row * d + j, zero, d - j)
             dot, norm = dot + x * load(model.coef, j, zero), norm + x * x
-        score = total(dot) + model.intercept
+        score = total(dot) + model.intercept + offset_of(rows.offset, row)
         value, derivative = value_and_derivative(loss, score, item(rows.y, row))
         derivative = passive_derivative(passive, value, derivative, total(norm), rate)
         derivative *= weight_of(rows.weights, row)
@@ -114,7 +121,7 @@ def dense_steps(
     With no `trail`, the unweighted loss and the penalty that each row finds are summed in
     `iterate`, as scikit-learn's stopping rule wants them.
     """
-    (X, y, weights), coef, scalars = rows, iterate.coef, iterate.scalars[0]
+    (X, y, weights, offset), coef, scalars = rows, iterate.coef, iterate.scalars[0]
     d, zero, ahead, line = X.shape[1], zeros_for(coef), rows_ahead(X), 64 // X.itemsize
     half = (d + 2 * line - 1) // (2 * line) * line  # a row's two halves arrive faster side by side
     size, length = 1 if partials is None else update.batch_size, order.shape[1]
@@ -133,8 +140,9 @@ def dense_steps(
             if partials is None:
                 later, following = peek(order, start + ahead), peek(order, start + 1)
                 prefetch(X, later * d + last_lane(d, zero))
-                prefetch_target(y, weights, later)
-                value, derivative = value_and_derivative(loss, total(dot) + intercept, item(y, row))
+                prefetch_target(rows, later)
+                score = total(dot) + (intercept + offset_of(offset, row))
+                value, derivative = value_and_derivative(loss, score, item(y, row))
                 run_loss += value if trail is None else value * weight_of(weights, row)
                 factor = move = derivative * (rate * weight_of(weights, row))
             else:
@@ -166,6 +174,7 @@ def dense_steps(
                 w -= gradient * factor
                 squares, sizes = squares + w * w, sizes + clamp(w, 0 - w, np.inf)
                 w = _shrunk(w, j, update.l1, rate, owed, iterate.l1_paid)
+                w = _bounded(w, j, update.bounds)
                 store(coef, j, w)
                 _add_to_average(iterate.average, j, w, share)
                 if partials is None:

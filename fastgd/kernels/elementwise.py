@@ -1,15 +1,12 @@
 """What losses and penalties are written in. Each takes a number, a vector or a NumPy array."""
 
-from typing import Protocol, TypeVar
-
-import numpy as np
+from typing import Protocol
 
 from fastgd.kernels.compiling import compiled_as, inlined
-from fastgd.kernels.simd import clamp, sign
+from fastgd.kernels.exp_log import exp, log, log1p, sqrt
+from fastgd.kernels.simd import Values, clamp, sign
 
-__all__ = ["Values", "clamp", "sign", "soft_threshold"]
-
-Values = TypeVar("Values", float, np.ndarray)
+__all__ = ["Values", "clamp", "exp", "log", "log1p", "sign", "soft_threshold", "sqrt"]
 
 
 class CompiledLoss(Protocol):

@@ -21,7 +21,7 @@ from fastgd.kernels.quads import (
     scaled,
     spaced,
 )
-from fastgd.kernels.rows import Linear, Rows
+from fastgd.kernels.rows import Linear, Rows, of_target
 from fastgd.kernels.simd import (
     Vector,
     item,
@@ -58,7 +58,7 @@ def last_lane(d: int, like: Vector) -> int:
 
 
 @inlined
-def _load_rows(
+def load_rows(
     X: np.ndarray, quad: Quad, j: int, centre: np.ndarray | None, like: Vector
 ) -> Vectors:
     rows = load_quad(X, quad, j, X.shape[1], like)
@@ -69,16 +69,20 @@ def _load_rows(
 
 
 @inlined
-def _quad_weights(weights: np.ndarray | None, quad: Quad, later: Quad, coef: np.ndarray) -> Vector:
-    if weights is None:
-        return pack(coef, (1, 1, 1, 1))
-    prefetch_quad(weights, later, 0)
-    return pack(coef, gathered(weights, quad))
+def _quad_of(
+    values: np.ndarray | None, default: int, quad: Quad, later: Quad, coef: np.ndarray
+) -> Vector:
+    if values is None:
+        return pack(coef, (default, default, default, default))
+    prefetch_quad(values, later, 0)
+    return pack(coef, gathered(values, quad))
 
 
 @inlined
-def _run_weights(weights: np.ndarray | None, start: int, count: int, like: Vector) -> Vector:
-    return like + 1 if weights is None else load_first(weights, start, like, count)
+def _run_of(
+    values: np.ndarray | None, default: int, start: int, count: int, zero: Vector
+) -> Vector:
+    return zero + default if values is None else load_first(values, start, zero, count)
 
 
 @inlined
@@ -91,7 +95,7 @@ def sum_rows(
     gradient: np.ndarray,
 ) -> tuple[float, float]:
     """A span of the rows of C-ordered X, or of the positions in `order` if there is one."""
-    (X, y, weights), (coef, intercept, centre), (start, stop) = rows, model, span
+    (X, y, weights, offset), (coef, intercept, centre), (start, stop) = rows, model, span
     d, zero, ahead = X.shape[1], zeros_for(coef), rows_ahead(X)
     derivatives = derivative_sums = loss_sums = pack(coef, (0, 0, 0, 0))
     quarter = (stop - start + 3) // 4
@@ -117,16 +121,17 @@ def sum_rows(
         dots = (zero, zero, zero, zero)
         for j in range(0, d, lanes(zero)):
             prefetch_quad(X, upcoming, j)
-            add_combination(gradient, j, _load_rows(X, previous, j, centre, zero), derivatives)
-            dots = plus_products(dots, _load_rows(X, current, j, centre, zero), load(coef, j, zero))
-        scores, weight = totals(dots) + intercept, _quad_weights(weights, quad, later, coef)
+            add_combination(gradient, j, load_rows(X, previous, j, centre, zero), derivatives)
+            dots = plus_products(dots, load_rows(X, current, j, centre, zero), load(coef, j, zero))
+        scores = totals(dots) + intercept + _quad_of(offset, 0, quad, later, coef)
+        weight = _quad_of(weights, 1, quad, later, coef)
         values, derivatives = value_and_derivative(loss, scores, pack(coef, gathered(y, quad)))
         derivatives = keep_first(weight * derivatives, n_real)
         derivative_sums += derivatives
         loss_sums += keep_first(weight * values, n_real)
         previous = current
     for j in range(0, d, lanes(zero)):
-        add_combination(gradient, j, _load_rows(X, previous, j, centre, zero), derivatives)
+        add_combination(gradient, j, load_rows(X, previous, j, centre, zero), derivatives)
     return total(derivative_sums), total(loss_sums)
 
 
@@ -142,19 +147,20 @@ def _sum_c_order(
     """With a `width`, rows go one to a lane, and their count is a multiple of the lanes."""
     if width is None:
         return sum_rows(rows, None, span, model, loss, gradient)
-    (X, y, weights), (coef, intercept, centre), d = rows, model, len(width)
+    (X, y, weights, offset), (coef, intercept, centre), d = rows, model, len(width)
     derivative_sums = loss_sums = zero = zeros_for(coef)
     step, ahead = lanes(zero), _NARROW_AHEAD_BYTES // X.itemsize
     for j in range(d):
         store(scratch, j * step, zero)
     for i in range(span[0], span[1], step):
-        columns, scores = load_columns(X, i * d, zero, width), zero + intercept
+        columns = load_columns(X, i * d, zero, width)
+        scores = _run_of(offset, 0, i, step, zero) + intercept
         prefetch(y, i + ahead)
         for j in range(d):
             prefetch(X, i * d + j * step + ahead)
             scores += _centred(columns[j], centre, j) * item(coef, j)
         values, derivatives = value_and_derivative(loss, scores, load(y, i, zero))
-        weight = _run_weights(weights, i, step, zero)
+        weight = _run_of(weights, 1, i, step, zero)
         derivatives *= weight
         derivative_sums += derivatives
         loss_sums += weight * values
@@ -206,15 +212,16 @@ def _sum_fortran_order(
     scratch: np.ndarray,
 ) -> tuple[float, float]:
     """The scores come from memory, and then the gradient from cache."""
-    (X, y, weights), (start, stop) = rows, span
+    (X, y, weights, offset), (start, stop) = rows, span
     m, d = stop - start, X.shape[1]
     derivative_sums = loss_sums = zero = zeros_for(model.coef)
     dot_columns(X, start, m, model, scratch)
     for i in range(0, m, lanes(zero)):
         prefetch(y, stop + i)
         scores, targets = load(scratch, i, zero), load_first(y, start + i, zero, m - i)
-        values, derivatives = value_and_derivative(loss, scores + model.intercept, targets)
-        weight = _run_weights(weights, start + i, m - i, zero)
+        scores += _run_of(offset, 0, start + i, m - i, zero) + model.intercept
+        values, derivatives = value_and_derivative(loss, scores, targets)
+        weight = _run_of(weights, 1, start + i, m - i, zero)
         derivatives = keep_first(weight * derivatives, m - i)
         store(scratch, i, derivatives)
         derivative_sums += derivatives
@@ -249,7 +256,7 @@ def _sum_part(
     gradient, scratch = work[:padded], work[padded:]
     for start in range(first, last, height):
         for k in range(len(sums)):
-            target, span = Rows(rows.X, rows.y[k], rows.weights), (start, min(start + height, last))
+            target, span = of_target(rows, k), (start, min(start + height, last))
             model = Linear(models.coef[k], item(models.intercept, k), models.centre)
             derivative, value = _sum_tile(target, width, span, model, loss, gradient, scratch)
             for j in range(d):

@@ -1,11 +1,11 @@
-"""Dense rows mapped to scores, or centred: in float64 whatever X holds."""
+"""Dense rows mapped to scores, in float64 whatever X holds; or gathered."""
 
 import numpy as np
 from numba import prange
 
 from fastgd.kernels.compiling import Kernel, by_layout
-from fastgd.kernels.gradient import dot_columns, rows_ahead
-from fastgd.kernels.quads import load_quad, plus_products, prefetch_quad, scaled, spaced
+from fastgd.kernels.gradient import dot_columns, load_rows, rows_ahead
+from fastgd.kernels.quads import plus_products, prefetch_quad, scaled, spaced
 from fastgd.kernels.rows import Linear, peek
 from fastgd.kernels.simd import lanes, load, prefetch, store, totals, zeros_for
 
@@ -17,7 +17,8 @@ def _dot_rows(X: np.ndarray, start: int, m: int, model: Linear, out: np.ndarray)
         rows, dots = scaled(spaced(i, 1, m - 1), d, start * d), (zero, zero, zero, zero)
         for j in range(0, d, lanes(zero)):
             prefetch_quad(X, rows, j + ahead)
-            dots = plus_products(dots, load_quad(X, rows, j, d, zero), load(model.coef, j, zero))
+            runs = load_rows(X, rows, j, model.centre, zero)
+            dots = plus_products(dots, runs, load(model.coef, j, zero))
         store(out, i, totals(dots))
 
 
@@ -30,6 +31,7 @@ def score_parts(
     bounds: np.ndarray,
     coefs: np.ndarray,
     intercepts: np.ndarray,
+    centre: np.ndarray | None,
     scratch: np.ndarray,
     out: np.ndarray,
 ) -> None:
@@ -40,7 +42,7 @@ def score_parts(
             m = min(height, bounds[p + 1] - start)
             for k in range(len(coefs)):
                 dots, scores, intercept = scratch[p], out[k, start:], intercepts[k]
-                _dot_tile(X, start, m, Linear(coefs[k], 0.0, None), dots)
+                _dot_tile(X, start, m, Linear(coefs[k], 0.0, centre), dots)
                 for i in range(m):
                     scores[i] = dots[i] + intercept
 
@@ -56,3 +58,30 @@ def gather_centred(X: np.ndarray, rows: np.ndarray, centre: np.ndarray, out: np.
         source, target = X[rows[i]], out[i]
         for j in range(d):
             target[j] = source[j] - centre[j]
+
+
+def _copy_from_c_order(X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    d, ahead = X.shape[1], rows_ahead(X)
+    for i in range(len(rows)):
+        upcoming, source, target = peek(rows, i + ahead) * d, X[rows[i]], out[i]
+        for j in range(0, d + 7, 8):
+            prefetch(X, upcoming + j)
+        for j in range(d):
+            target[j] = source[j]
+
+
+def _copy_from_fortran_order(X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    for start in range(0, len(rows), 64):  # few enough that their copies stay in cache
+        for j in range(X.shape[1]):
+            for i in range(start, min(start + 64, len(rows))):
+                out[i, j] = X[rows[i], j]
+
+
+_copy = by_layout(_copy_from_c_order, _copy_from_fortran_order)
+
+
+@Kernel
+def copy_rows(X: np.ndarray, rows: np.ndarray, bounds: np.ndarray, out: np.ndarray) -> None:
+    """`X[rows]` in C order, for the positions between `bounds`."""
+    for p in prange(len(bounds) - 1):
+        _copy(X, rows[bounds[p] : bounds[p + 1]], out[bounds[p] : bounds[p + 1]])

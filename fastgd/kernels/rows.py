@@ -1,10 +1,12 @@
 """The arguments that kernels share. A field that is None removes its branches when compiling."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numba.types import NamedTuple as NamedTupleType
+from numba.types import none
 
-from fastgd.kernels.compiling import inlined
+from fastgd.kernels.compiling import compiled_as, inlined
 from fastgd.kernels.simd import item, prefetch
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -17,12 +19,18 @@ class Rows(NamedTuple):
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray | None
+    offset: np.ndarray | None = None
+    """Added to each score, and shaped like `y`."""
 
 
 class SparseRows(NamedTuple):
     X: Csr
     y: np.ndarray
     weights: np.ndarray | None
+    offset: np.ndarray | None = None
+
+
+AnyRows = TypeVar("AnyRows", Rows, SparseRows)
 
 
 class Linear(NamedTuple):
@@ -39,10 +47,34 @@ def weight_of(weights: np.ndarray | None, row: int) -> float:
 
 
 @inlined
-def prefetch_target(y: np.ndarray, weights: np.ndarray | None, row: int) -> None:
-    prefetch(y, row)
-    if weights is not None:
-        prefetch(weights, row)
+def offset_of(offset: np.ndarray | None, row: int) -> float:
+    return 0.0 if offset is None else item(offset, row)
+
+
+def _choose_of_target(rows: NamedTupleType, _: object) -> object:
+    kind = rows.instance_class
+    if rows[3] == none:
+        return lambda rows, k: kind(rows.X, rows.y[k], rows.weights, None)
+    return lambda rows, k: kind(rows.X, rows.y[k], rows.weights, rows.offset[k])
+
+
+@compiled_as(_choose_of_target)
+def of_target(rows: AnyRows, k: int) -> AnyRows:
+    """The same rows, with only one of their targets."""
+    raise NotImplementedError("only kernels can call this")
+
+
+@inlined
+def _prefetch_if_any(values: np.ndarray | None, row: int) -> None:
+    if values is not None:
+        prefetch(values, row)
+
+
+@inlined
+def prefetch_target(rows: Rows | SparseRows, row: int) -> None:
+    prefetch(rows.y, row)
+    _prefetch_if_any(rows.weights, row)
+    _prefetch_if_any(rows.offset, row)
 
 
 @inlined

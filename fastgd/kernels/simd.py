@@ -1,6 +1,6 @@
 """SIMD vectors as Numba values, so that kernels need not rely on the auto-vectoriser.
 
-Vectors support `+`, `-` and `*`, with each other and with scalars, and `vector[lane]`. Loads and
+Vectors support `+`, `-`, `*` and `/`, with each other and with scalars, and `vector[lane]`. Loads and
 stores take a contiguous array and a flat index, and check no bounds.
 """
 
@@ -26,12 +26,12 @@ _FEATURES = (
 )
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
 
-_FLAGS = ("contract", "nsz")
+FLAGS = ("contract", "nsz")
 _I32 = ir.IntType(32)
 
 Vector = np.ndarray
 """In annotations, a vector passes for the short array that it behaves like."""
-_Values = TypeVar("_Values", float, np.ndarray)
+Values = TypeVar("Values", float, np.ndarray)
 Intrinsic = tuple[Signature, Callable[..., ir.Value]]
 
 
@@ -62,7 +62,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.count))
 
 
-class _Emitter:
+class Emitter:
     """The few LLVM idioms that the intrinsics below are made of."""
 
     def __init__(
@@ -151,8 +151,8 @@ class _Emitter:
         return vector
 
 
-def _emitting(signature: Signature, body: Callable[[_Emitter], ir.Value]) -> Intrinsic:
-    return signature, lambda *codegen_args: body(_Emitter(*codegen_args))
+def _emitting(signature: Signature, body: Callable[[Emitter], ir.Value]) -> Intrinsic:
+    return signature, lambda *codegen_args: body(Emitter(*codegen_args))
 
 
 @intrinsic
@@ -173,7 +173,7 @@ def pack(_: object, array: types.Array, scalars: types.BaseTuple) -> Intrinsic:
     """A tuple of scalars as a vector in the array's dtype."""
     vector = VectorType(array.dtype, len(scalars))
 
-    def body(e: _Emitter) -> ir.Value:
+    def body(e: Emitter) -> ir.Value:
         packed = ir.Constant(e.context.get_value_type(vector), None)
         for lane, kind in enumerate(scalars):
             scalar = e.builder.extract_value(e.values[1], lane)
@@ -188,7 +188,7 @@ def pack(_: object, array: types.Array, scalars: types.BaseTuple) -> Intrinsic:
 def item(_: object, array: types.Array, index: types.Integer) -> Intrinsic:
     """`array.flat[index]`, without the test for a negative index."""
 
-    def body(e: _Emitter) -> ir.Value:
+    def body(e: Emitter) -> ir.Value:
         return e.builder.extract_element(e.builder.load(e.address(1)[0], align=1), _I32(0))
 
     return _emitting(array.dtype(array, index), body)
@@ -201,7 +201,7 @@ def load(_: object, array: types.Array, index: types.Integer, like: VectorType) 
     A number in place of the array stands for each of its elements.
     """
 
-    def body(e: _Emitter) -> ir.Value:
+    def body(e: Emitter) -> ir.Value:
         if isinstance(array, types.Number):
             return e.argument(0, like)
         return e.convert(e.builder.load(e.address(like.count)[0], align=1), array.dtype, like.dtype)
@@ -215,7 +215,7 @@ def load_first(
 ) -> Intrinsic:
     """As `load`, but lanes from `count` on are zero and their memory is not touched."""
 
-    def body(e: _Emitter) -> ir.Value:
+    def body(e: Emitter) -> ir.Value:
         pointer, kind = e.address(like.count)
         name = f"llvm.masked.load.v{like.count}f{array.dtype.bitwidth}.p0"
         operands = pointer, _I32(1), e.first_lanes(3, like.count), ir.Constant(kind, None)
@@ -242,7 +242,7 @@ def load_columns(
     d, count = len(width), like.count
     columns = types.UniTuple(like, d)
 
-    def body(e: _Emitter) -> ir.Value:
+    def body(e: Emitter) -> ir.Value:
         pointer = e.address(count)[0]
         loaded = [e.builder.load(e.builder.gep(pointer, [_I32(j)]), align=1) for j in range(d)]
         vectors = [e.convert(v, array.dtype, like.dtype) for v in e.transpose(loaded)]
@@ -263,7 +263,7 @@ def load_runs(
     """As `load_columns` for Fortran order: `len(width)` vectors, `gap` elements apart."""
     runs = types.UniTuple(like, len(width))
 
-    def body(e: _Emitter) -> ir.Value:
+    def body(e: Emitter) -> ir.Value:
         (pointer, kind), vectors = e.address(like.count), []
         for _ in range(len(width)):
             vectors.append(e.convert(e.builder.load(pointer, align=1), array.dtype, like.dtype))
@@ -278,7 +278,7 @@ def load_runs(
 def keep_first(_: object, vector: VectorType, count: types.Integer) -> Intrinsic:
     """Zero the lanes from `count` on."""
 
-    def body(e: _Emitter) -> ir.Value:
+    def body(e: Emitter) -> ir.Value:
         zeros = ir.Constant(e.values[0].type, None)
         return e.builder.select(e.first_lanes(1, vector.count), e.values[0], zeros)
 
@@ -289,7 +289,7 @@ def keep_first(_: object, vector: VectorType, count: types.Integer) -> Intrinsic
 def store(_: object, array: types.Array, index: types.Integer, vector: VectorType) -> Intrinsic:
     """Write a vector from `index` on."""
 
-    def body(e: _Emitter) -> None:
+    def body(e: Emitter) -> None:
         e.builder.store(e.argument(2, array), e.address(vector.count)[0], align=1)
 
     return _emitting(types.void(array, index, vector), body)
@@ -299,7 +299,7 @@ def store(_: object, array: types.Array, index: types.Integer, vector: VectorTyp
 def prefetch(_: object, array: types.Array, index: types.Integer) -> Intrinsic:
     """Start fetching an element's cache line. Harmless out of bounds."""
 
-    def body(e: _Emitter) -> None:
+    def body(e: Emitter) -> None:
         pointer = e.builder.bitcast(e.address(1)[0], cgutils.voidptr_t)
         call = e.call("llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
         call.attributes.add("convergent")  # bars unrolling by a guess, which only spills registers
@@ -311,8 +311,22 @@ def prefetch(_: object, array: types.Array, index: types.Integer) -> Intrinsic:
 def total(_: object, vector: VectorType) -> Intrinsic:
     """The sum of the lanes."""
 
-    def body(e: _Emitter) -> ir.Value:
+    def body(e: Emitter) -> ir.Value:
         return e.builder.extract_element(e.narrow(e.values[0], 1), _I32(0))
+
+    return _emitting(vector.dtype(vector), body)
+
+
+@intrinsic
+def largest(_: object, vector: VectorType) -> Intrinsic:
+    """The greatest of the lanes."""
+
+    def body(e: Emitter) -> ir.Value:
+        lanes = e.values[0]
+        while (size := lanes.type.count) > 1:
+            low, high = (e.shuffle(lanes, lanes, range(i, i + size // 2)) for i in (0, size // 2))
+            lanes = e.builder.select(e.builder.fcmp_ordered(">", low, high), low, high)
+        return e.builder.extract_element(lanes, _I32(0))
 
     return _emitting(vector.dtype(vector), body)
 
@@ -322,7 +336,7 @@ def totals(_: object, vectors: types.BaseTuple) -> Intrinsic:
     """The sums of a tuple of vectors, as one vector. Far cheaper than a `total` of each."""
     count = len(vectors)
 
-    def body(e: _Emitter) -> ir.Value:
+    def body(e: Emitter) -> ir.Value:
         sums, run = cgutils.unpack_tuple(e.builder, e.values[0]), 1
         while len(sums) > 1:
             sums = [e.fold(a, b, run) for a, b in zip(sums[::2], sums[1::2], strict=True)]
@@ -332,24 +346,24 @@ def totals(_: object, vectors: types.BaseTuple) -> Intrinsic:
     return _emitting(VectorType(vectors.dtype.dtype, count)(vectors), body)
 
 
-def clamp(value: _Values, low: _Values | float, high: _Values | float) -> _Values:
+def clamp(value: Values, low: Values | float, high: Values | float) -> Values:
     """Limit to [low, high]. NaN stays NaN."""
     return np.clip(value, low, high)
 
 
-def sign(value: _Values) -> _Values:
+def sign(value: Values) -> Values:
     """1, 0 or −1."""
     return np.sign(value)
 
 
-def _emit_clamp(e: _Emitter) -> ir.Value:
+def _emit_clamp(e: Emitter) -> ir.Value:
     result = e.values[0]
     for beyond, limit in (("<", e.argument(1, e.result)), (">", e.argument(2, e.result))):
         result = e.builder.select(e.builder.fcmp_ordered(beyond, result, limit), limit, result)
     return result
 
 
-def _emit_sign(e: _Emitter) -> ir.Value:
+def _emit_sign(e: Emitter) -> ir.Value:
     result = value = e.values[0]
     zero = ir.Constant(value.type, None)
     for side, unit in (("<", -1.0), (">", 1.0)):
@@ -358,33 +372,34 @@ def _emit_sign(e: _Emitter) -> ir.Value:
     return result
 
 
-def _lower(function: object, body: Callable[[_Emitter], ir.Value], *kinds: object) -> None:
-    lower_builtin(function, *kinds)(lambda *codegen_args: body(_Emitter(*codegen_args)))
+def lower(function: object, body: Callable[[Emitter], ir.Value], *kinds: object) -> None:
+    lower_builtin(function, *kinds)(lambda *codegen_args: body(Emitter(*codegen_args)))
 
 
 def _define_arithmetic(instruction: str, *operators: object) -> None:
     def result_type(a: types.Type, b: types.Type) -> VectorType | None:
         return next((kind for kind in (a, b) if isinstance(kind, VectorType)), None)
 
-    def body(e: _Emitter) -> ir.Value:
+    def body(e: Emitter) -> ir.Value:
         operands = e.argument(0, e.result), e.argument(1, e.result)
-        return getattr(e.builder, instruction)(*operands, flags=_FLAGS)
+        return getattr(e.builder, instruction)(*operands, flags=FLAGS)
 
     for function in operators:
         type_callable(function)(lambda _: result_type)
-        _lower(function, body, VectorType, VectorType)
-        _lower(function, body, VectorType, types.Number)
-        _lower(function, body, types.Number, VectorType)
+        lower(function, body, VectorType, VectorType)
+        lower(function, body, VectorType, types.Number)
+        lower(function, body, types.Number, VectorType)
 
 
 _define_arithmetic("fadd", operator.add, operator.iadd)
 _define_arithmetic("fsub", operator.sub, operator.isub)
 _define_arithmetic("fmul", operator.mul, operator.imul)
+_define_arithmetic("fdiv", operator.truediv)
 type_callable(clamp)(lambda _: lambda value, low, high: value)
-_lower(clamp, _emit_clamp, types.Any, types.Any, types.Any)
+lower(clamp, _emit_clamp, types.Any, types.Any, types.Any)
 type_callable(sign)(lambda _: lambda value: value)
-_lower(sign, _emit_sign, types.Any)
+lower(sign, _emit_sign, types.Any)
 type_callable(operator.getitem)(
     lambda _: lambda vector, lane: vector.dtype if isinstance(vector, VectorType) else None
 )
-_lower(operator.getitem, lambda e: e.builder.extract_element(*e.values), VectorType, types.Integer)
+lower(operator.getitem, lambda e: e.builder.extract_element(*e.values), VectorType, types.Integer)

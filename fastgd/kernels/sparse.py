@@ -10,7 +10,7 @@ from numpy import uintp
 
 from fastgd.kernels.compiling import Kernel, inlined
 from fastgd.kernels.elementwise import CompiledLoss, value_and_derivative
-from fastgd.kernels.rows import Csr, Linear, SparseRows, weight_of
+from fastgd.kernels.rows import Csr, Linear, SparseRows, of_target, offset_of, weight_of
 from fastgd.kernels.simd import item, prefetch
 
 # Σs, Σs·(x − origin) and Σs·(x − origin)² over a column's stored values, with weights s. The origin
@@ -62,7 +62,7 @@ def inspect_indices(indices: np.ndarray, indptr: np.ndarray, limit: int) -> tupl
 
 
 @inlined
-def _shifted(X: Csr, position: int, shift: np.ndarray | None) -> tuple[uintp, float]:
+def shifted_entry(X: Csr, position: int, shift: np.ndarray | None) -> tuple[uintp, float]:
     j, x = entry(X, position)
     return j, x if shift is None else x - shift[j]
 
@@ -72,7 +72,7 @@ def _add_entries(
     X: Csr, positions: range, shift: np.ndarray | None, factor: float, out: np.ndarray
 ) -> None:
     for position in positions:
-        j, x = _shifted(X, position, shift)
+        j, x = shifted_entry(X, position, shift)
         out[j] += factor * x
 
 
@@ -88,9 +88,9 @@ def _sum_rows(
                 upcoming = item(X[1], min(position + _ENTRIES_AHEAD, last))
                 prefetch(coef, upcoming)
                 prefetch(sums, upcoming)
-        dot, weight = 0.0, weight_of(rows.weights, row)
+        dot, weight = offset_of(rows.offset, row), weight_of(rows.weights, row)
         for position in entries(X, row):
-            j, x = _shifted(X, position, shift)
+            j, x = shifted_entry(X, position, shift)
             dot += x * coef[j]
         value, derivative = value_and_derivative(loss, dot + intercept, item(rows.y, row))
         _add_entries(X, entries(X, row), shift, weight * derivative, sums)
@@ -106,7 +106,7 @@ def _sum_part(
 ) -> None:
     for start in range(first, last, _TILE_ROWS):
         for k in range(len(sums)):
-            target = SparseRows(rows.X, rows.y[k], rows.weights)
+            target = of_target(rows, k)
             model = Linear(models.coef[k], item(models.intercept, k), models.centre)
             _sum_rows(target, range(start, min(start + _TILE_ROWS, last)), model, loss, sums[k])
 
@@ -116,9 +116,10 @@ def sum_parts(
     rows: SparseRows, bounds: np.ndarray, models: Linear, loss: CompiledLoss, sums: np.ndarray
 ) -> None:
     """Add the gradient and the loss of the rows between `bounds` to `sums[part, target]`."""
-    (X, Y, weights) = rows  # a parallel loop cannot take nested tuples
+    X, Y, weights, offset = rows  # a parallel loop cannot take nested tuples
     for p in prange(len(bounds) - 1):
-        _sum_part(SparseRows(X, Y, weights), bounds[p], bounds[p + 1], models, loss, sums[p])
+        own = SparseRows(X, Y, weights, offset)
+        _sum_part(own, bounds[p], bounds[p + 1], models, loss, sums[p])
 
 
 @Kernel
@@ -143,14 +144,14 @@ def gram_parts(rows: SparseRows, bounds: np.ndarray, shift: np.ndarray, grams: n
 
     Targets need no products with each other, so the column after that of 1 holds their squares.
     """
-    X, Y, weights = rows
+    X, Y, weights, _ = rows
     d = len(shift) - len(Y)
     for p in prange(len(bounds) - 1):
         gram = grams[p]
         for row in range(bounds[p], bounds[p + 1]):
             weight, start, stop = weight_of(weights, row), item(X[2], row), item(X[2], row + 1)
             for position in range(start, stop):
-                j, x = _shifted(X, position, shift)
+                j, x = shifted_entry(X, position, shift)
                 _add_entries(X, range(start, position + 1), shift, weight * x, gram[j])
             for t in range(len(Y) + 1):
                 value = 1.0 if t == 0 else Y[t - 1, row] - shift[d + t - 1]

@@ -4,14 +4,16 @@ import numpy as np
 
 from fastgd.kernels.compiling import Kernel, inlined
 from fastgd.kernels.elementwise import CompiledLoss, soft_threshold, value_and_derivative
-from fastgd.kernels.rows import Csr, SparseRows, peek, prefetch_target, weight_of
+from fastgd.kernels.rows import Csr, SparseRows, offset_of, peek, prefetch_target, weight_of
 from fastgd.kernels.simd import item, prefetch
 from fastgd.kernels.sparse import dot_row, entries, entry
 from fastgd.kernels.updates import (
     Iterate,
     Update,
     cumulative_cut,
+    entry_penalty,
     passive_derivative,
+    proximal,
     rate_at,
     record,
     share_of_average,
@@ -27,7 +29,7 @@ def _fetch_ahead(rows: SparseRows, order: np.ndarray, position: int) -> None:
     data, indices, indptr = rows.X
     far, near = peek(order, position + 16), peek(order, position + 6)
     prefetch(indptr, far)
-    prefetch_target(rows.y, rows.weights, far)
+    prefetch_target(rows, far)
     start, stop = item(indptr, near), item(indptr, near + 1)
     for place in range(start, min(stop, start + 128) + 7, 8):
         prefetch(data, place)
@@ -81,6 +83,26 @@ def _keep_average(average: np.ndarray | None, j: np.uintp, change: float) -> Non
         average[j] -= change
 
 
+@inlined
+def _penalise(
+    X: Csr,
+    order: np.ndarray,
+    batch: range,
+    rate: float,
+    update: Update,
+    table: np.ndarray,
+    coef: np.ndarray,
+) -> None:
+    if update.by_entry:
+        for place in batch:
+            for position in entries(X, item(order, place)):
+                j, _ = entry(X, position)
+                coef[j] = entry_penalty(coef[j], j, rate / len(batch), table)
+    else:
+        for column in range(table.shape[1]):
+            coef[column] = proximal(coef[column], column, rate, table)
+
+
 @Kernel
 def sparse_steps(
     rows: SparseRows,
@@ -91,15 +113,15 @@ def sparse_steps(
     iterate: Iterate,
     moves: np.ndarray,
     applied: np.ndarray | None,
-    per_entry: np.ndarray | None,
+    table: np.ndarray | None,
     trail: np.ndarray | None,
 ) -> None:
     """`moves` has room for a batch.
 
     Penalties and averaging are lazy, and exact. The true coefficients are
     `scale·soft_threshold(coef, due − applied)`, and their average is `keep·(average + blend·coef)`.
-    Penalties that differ by column are instead `per_entry`: an l2 and an l1 that each stored value
-    applies. With no `trail`, the unweighted loss is summed in `iterate`.
+    Bounds, and penalties that differ by column, are instead in a `table` from `by_column`. Unless
+    they go by entry, each step then sweeps all columns. With no `trail`, the unweighted loss is summed in `iterate`.
     """
     X, coef, average, scalars = rows.X, iterate.coef, iterate.average, iterate.scalars[0]
     intercept, mean_intercept = scalars.intercept, scalars.mean_intercept
@@ -117,7 +139,7 @@ def sparse_steps(
                     for position in entries(X, row):
                         j, _ = entry(X, position)
                         coef[j], applied[j] = soft_threshold(coef[j], due - applied[j]), due
-                score = scale * dot_row(X, row, coef) + intercept
+                score = scale * dot_row(X, row, coef) + intercept + offset_of(rows.offset, row)
                 weight = weight_of(rows.weights, row)
                 value, derivative = value_and_derivative(loss, score, item(rows.y, row))
                 derivative = _step_derivative(X, row, value, derivative, rate, passive)
@@ -130,17 +152,19 @@ def sparse_steps(
                 _settle_average(average, coef, keep * (share < 1), blend)
                 _settle(coef, scale, due, applied)
                 scale, due, keep, blend = 1.0, 0.0, 1.0, 0.0
+            if table is not None and not update.by_entry:
+                for column in range(table.shape[1]):
+                    coef[column] *= 1 - 2 * rate * table[0, column]
             for i in range(m):
                 intercept -= moves[i] * update.fit_intercept
                 move = moves[i] * (1 / scale)
                 for position in entries(X, item(order, start + i)):
                     j, x = entry(X, position)
                     w = _after_cut(coef[j] - move * x, j, iterate.l1_paid, owed, scale)
-                    if per_entry is not None:
-                        w = soft_threshold(w, rate / m * per_entry[1, j])
-                        w /= 1 + 2 * rate / m * per_entry[0, j]
                     _keep_average(average, j, blend * (w - coef[j]))
                     coef[j] = w
+            if table is not None:
+                _penalise(X, order, range(start, start + m), rate, update, table, coef)
             due += rate * l1 / abs(scale)
             keep *= 1 - share if share < 1 else 1.0
             blend += share * scale / keep

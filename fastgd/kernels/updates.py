@@ -1,7 +1,7 @@
 """What a step does, whatever the layout of its rows. The dense and the sparse loop share this.
 
 A step decays the coefficients by the l2 penalty, moves against the mean gradient of its rows, and
-then applies the l1 penalty. Both loops take `order`, with a row of row numbers for each run, and
+then applies the l1 penalty and the bounds. Both loops take `order`, with a row of row numbers for each run, and
 `rates`, with one for each step or one for all. After each run, a row of `trail` gets the
 coefficients, the intercept and the run's summed loss.
 """
@@ -13,7 +13,7 @@ import numpy as np
 from numba.types import Float
 
 from fastgd.kernels.compiling import compiled_as, inlined
-from fastgd.kernels.elementwise import Values, clamp, sign
+from fastgd.kernels.elementwise import Values, clamp, sign, soft_threshold
 
 Strength = float | np.ndarray | None
 _FIELDS = "intercept", "mean_intercept", "n_seen", "l1_owed", "loss", "penalty"
@@ -33,6 +33,10 @@ class Update(NamedTuple):
     """The row at which the running average starts."""
     passive_aggressive: int | None = None
     """Which rule of Crammer et al. (2006), 1 or 2, sets the length of a step."""
+    bounds: np.ndarray | None = None
+    """Each column's lower bound, and each column's upper one."""
+    by_entry: bool = False
+    """Whether it is the stored values of sparse rows that apply the penalties, not the steps."""
 
 
 class Iterate(NamedTuple):
@@ -91,5 +95,21 @@ def share_of_average(average: np.ndarray | None, update: Update, n_seen: float, 
 
 
 def by_column(update: Update, n_columns: int) -> np.ndarray:
-    """Each column's l2, and each column's l1."""
-    return np.array([np.full(n_columns, 0.0 if s is None else s) for s in (update.l2, update.l1)])
+    """Four rows: each column's l2, l1, lower bound and upper bound."""
+    table = np.empty((4, n_columns))
+    table[0], table[1] = (0.0 if s is None else s for s in (update.l2, update.l1))
+    table[2:] = [[-np.inf], [np.inf]] if update.bounds is None else update.bounds
+    return table
+
+
+@inlined
+def proximal(w: Values, j: int, rate: float, table: np.ndarray) -> Values:
+    """Apply column j's l1 penalty and its bounds, from a table made by `by_column`."""
+    return clamp(soft_threshold(w, rate * table[1, j]), table[2, j], table[3, j])
+
+
+@inlined
+def entry_penalty(w: Values, j: int, rate: float, table: np.ndarray) -> Values:
+    """As `proximal`, with an l2 penalty that is stable at any rate."""
+    shrunk = soft_threshold(w, rate * table[1, j]) / (1 + 2 * rate * table[0, j])
+    return clamp(shrunk, table[2, j], table[3, j])

@@ -5,13 +5,20 @@ import numpy as np
 from fastgd.kernels.elementwise import Values, sign, soft_threshold
 from fastgd.losses.base import Loss
 from fastgd.losses.huber import Huber
+from fastgd.losses.robust import RobustLoss
 
 
 @dataclass(frozen=True)
-class EpsilonInsensitive(Loss):
+class EpsilonInsensitive(RobustLoss):
     """The absolute error beyond `epsilon`."""
 
     epsilon: float
+
+    default_tol = 1e-6  # as for a quantile
+
+    @property
+    def zone(self) -> float:
+        return self.epsilon
 
     def value_and_derivative(self, score: Values, y: Values) -> tuple[Values, Values]:
         error = soft_threshold(score - y, self.epsilon)

@@ -1,21 +1,33 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Real
 
 import numpy as np
 
 from fastgd.kernels.elementwise import Values, clamp, soft_threshold
 from fastgd.losses.base import Loss
+from fastgd.losses.robust import RobustLoss
 
 
 @dataclass(frozen=True)
-class Huber(Loss):
+class Huber(RobustLoss):
     """`scale` times the squared error up to `delta`, and linear beyond.
 
     Errors within `epsilon` of zero are free, and others count from there.
     """
 
     delta: float
-    epsilon: float = 0.0
-    scale: float = 1.0
+    epsilon: float = field(default=0.0, repr=False)
+    scale: float = field(default=1.0, repr=False)
+
+    metric = "Huber loss"
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.delta, Real) and self.delta > 0):
+            raise ValueError(f"Huber's delta must be a number above zero; got {self.delta!r}")
+
+    @property
+    def zone(self) -> float:
+        return self.epsilon + self.delta
 
     def value_and_derivative(self, score: Values, y: Values) -> tuple[Values, Values]:
         error = soft_threshold(score - y, self.epsilon)

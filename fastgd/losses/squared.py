@@ -10,6 +10,7 @@ from fastgd.losses.base import Loss
 class Squared(Loss):
     """The squared error."""
 
+    metric = "MSE"
     is_squared = True
 
     def value_and_derivative(self, score: Values, y: Values) -> tuple[Values, Values]:

@@ -9,9 +9,14 @@ from fastgd.api.minimize import Minimum
 from fastgd.api.solve import solve
 from fastgd.arrays import Data, select_columns
 from fastgd.plot import style
-from fastgd.sources.memory import open_block
+from fastgd.solvers.problem import Problem
+from fastgd.sources.base import Access, Given
+from fastgd.sources.memory import sample_of
+from fastgd.sources.opening import open_source
+from fastgd.targets import Target
 
 _GRID = 120
+_CONTOUR_ROWS = 5000  # any loss but the squared error is worked out at each point of the grid
 
 
 def paths(
@@ -20,9 +25,10 @@ def paths(
     y: Data = None,
     *,
     parameters: Sequence[int | str] | None = None,
+    offset: Data = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The routes of fits made with `record_path=True`, over the contours of the MSE.
+    """The routes of fits made with `record_path=True`, over the contours of their loss.
 
     `parameters` are the two to draw: column names or positions, or "intercept". The default is
     the first two columns, or the intercept and the only one. The others stay at the optimum.
@@ -36,23 +42,26 @@ def paths(
     if X is None or y is None:
         raise ValueError("paths needs the X and y that were fitted, to draw the loss")
     X, d = select_columns(X, first.feature_names), len(first.coef)
-    block = open_block(X, y, None, 1)
-    if block.n_columns != d:
-        raise ValueError(f"X has {block.n_columns} columns but the model has {d}")
+    if first.offset and offset is None:
+        raise ValueError("paths needs the offset that was fitted, to draw the loss")
+    loss = first.loss_function
+    source = open_source(Given(X, y, None, offset), Access(1, target=Target(loss, first.classes)))
+    if source.n_columns != d:
+        raise ValueError(f"X has {source.n_columns} columns but the model has {d}")
     names = [*(first.feature_names or (f"x{j}" for j in range(d))), "intercept"]
     pair = _positions(parameters or ((0, 1) if d > 1 else ("intercept", 0)), names)
 
-    best = solve(X, y, fit_intercept=any(route.result.path[:, -1].any() for route in routes))
-    optimum, directions = np.append(best.coef, best.intercept)[pair], np.zeros((2, d + 1))
-    directions[[0, 1], pair] = 1
-    curvature = block.hessian_product(directions, None)[:, pair] / block.n_rows
+    has_intercept = any(route.result.path[:, -1].any() for route in routes)
+    best = solve(X, y, loss=loss, offset=offset, fit_intercept=has_intercept)
+    params, directions = np.append(best.coef, best.intercept)[None], np.zeros((2, d + 1))
+    optimum, directions[[0, 1], pair] = params[0, pair], 1
+    heights = _heights(Problem(source, loss), params, directions, best.loss)
 
-    def mse(points: np.ndarray) -> np.ndarray:
-        gaps = points - optimum
-        return np.asarray(best.loss + np.einsum("...i,ij,...j", gaps, curvature, gaps))
+    def mean_loss(points: np.ndarray) -> np.ndarray:
+        return heights(points - optimum)
 
     ax = _draw_routes(
-        style.axes(ax), routes, [route.result.path[:, pair] for route in routes], mse, optimum
+        style.axes(ax), routes, [route.result.path[:, pair] for route in routes], mean_loss, optimum
     )
     ax.plot(
         *optimum,
@@ -64,6 +73,26 @@ def paths(
         zorder=5,
     )
     return style.finish(ax, *(names[j] if j == d else f"coefficient of {names[j]}" for j in pair))
+
+
+def _heights(
+    problem: Problem, params: np.ndarray, directions: np.ndarray, least: float
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The mean loss after moves from the optimum along two directions."""
+    if problem.loss.is_squared:
+        curvature = problem.hessian_product(directions, None) @ directions.T
+        return lambda moves: least + np.einsum("...i,ij,...j", moves, curvature, moves)
+    block = sample_of(problem.source, _CONTOUR_ROWS / problem.source.n_rows).block
+    assert block is not None
+    scores, along = (
+        block.scores_at(params, None, with_offset=True),
+        block.scores_at(directions, None),
+    )
+
+    def excess(moves: np.ndarray) -> np.ndarray:
+        return problem.loss.value_and_derivative(scores + moves @ along, block.target)[0].mean(-1)
+
+    return lambda moves: least - excess(np.zeros(2)) + np.array([excess(row) for row in moves])
 
 
 def _positions(parameters: Sequence[int | str], names: list[str]) -> list[int]:

@@ -1,6 +1,6 @@
 """What all the pictures share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -27,8 +27,12 @@ def series(results: Results, default_label: str) -> list[Series]:
     labelled = results if isinstance(results, Mapping) else {default_label: results}
     if not labelled or not all(hasattr(result, "loss_history") for result in labelled.values()):
         raise ValueError("pass a result of solve or minimize, or a dict of labelled results")
-    looks = zip(labelled.items(), cycle(_COLOURS), cycle(_MARKERS), strict=False)
-    return [Series(str(label), result, colour, marker) for (label, result), colour, marker in looks]
+    return [Series(str(label), labelled[label], *look) for label, *look in looks(labelled)]
+
+
+def looks(labels: Iterable[Any]) -> Iterator[tuple[Any, str, str]]:
+    """Each with a colour and a marker."""
+    return zip(labels, cycle(_COLOURS), cycle(_MARKERS), strict=False)
 
 
 def axes(ax: Axes | None) -> Axes:

@@ -56,7 +56,7 @@ def _float32_gradient(hessian: Preconditioner) -> float:
     problem = hessian.problem
     if hessian.share or problem.source.is_sparse:
         return 0.0
-    return _CHANCE * (problem.float32_rounding() * hessian.scale).max() ** 2 / problem.source.n_rows
+    return _CHANCE * (problem.float32_rounding * hessian.scale).max() ** 2 / problem.source.n_rows
 
 
 def _recurrence(

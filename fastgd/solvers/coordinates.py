@@ -1,12 +1,16 @@
 """Coordinates in which stochastic steps work well. Blocks rewrite their rows a few at a time."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastgd.blocks.base import Transform
 from fastgd.kernels.blas import dots, product, serial_blas
 from fastgd.penalty import Penalty
+from fastgd.solvers.lasso import lasso_step
+from fastgd.solvers.local_hessian import LocalHessian
 from fastgd.solvers.preconditioner import Preconditioner
-from fastgd.solvers.problem import Evaluation
+from fastgd.solvers.problem import Problem, moved
 from fastgd.sources.base import Source
 
 _DENSIFY_COLUMNS, _DENSIFY_VALUES = 256, 2**22  # within either, dense rows cost little
@@ -21,14 +25,18 @@ def must_stay_sparse(source: Source) -> bool:
 class Coordinates:
     """A transform of the rows, and the penalty on each new coordinate.
 
-    An l1 penalty needs the columns' own axes, so under one they are whitened only if they must be.
-    Steps then leave their l1 term out, and `shrink` applies it afterwards, in the Hessian's metric.
+    Corners need the columns' own axes, so with any they are whitened only if they must be. Steps
+    then leave their l1 term and bounds out, and `shrink` applies those, in the Hessian's metric.
     """
 
     def __init__(self, hessian: Preconditioner, has_stalled: bool) -> None:
         problem, penalty, d = hessian.problem, hessian.problem.penalty, len(hessian.scale)
         self._hessian, columns, root = hessian, hessian.whitened, hessian.curvature**0.5
-        if penalty.has_l1 and not has_stalled and hessian.gram.condition < _STIFF * len(columns):
+        if (
+            penalty.has_corners
+            and not has_stalled
+            and hessian.gram.condition < _STIFF * len(columns)
+        ):
             columns = columns[:0]
         centre = np.zeros(d) if hessian.centre is None else hessian.centre
         share = scale = hessian.scale * root
@@ -49,7 +57,14 @@ class Coordinates:
                 basis, l2[columns[:rank]] = basis @ self._turn, np.maximum(curvatures, 0)
         basis = np.pad(basis, ((0, 0), (0, len(columns) - rank)))
         self.transform = Transform(centre, scale, columns, basis, stays_sparse)
-        self.penalty, self.n_used = Penalty(l2, l1 * share), d - len(columns) + rank
+        unit = scale.copy()
+        unit[columns] = 0
+        bounded = penalty.scaled(unit)
+        self.penalty = Penalty(l2, l1 * share, bounded.lower, bounded.upper)
+        self.n_used, self.curvature = d - len(columns) + rank, problem.curvature
+        self._whole: LocalHessian | None = None
+        self.is_exact = hessian.share == 1
+        self.leaves_corners = penalty.has_corners and len(columns) > 0
         self.stepped_penalty = Penalty(penalty.l2, l1)
         """The same, in the columns' own units."""
 
@@ -65,13 +80,42 @@ class Coordinates:
         centre, scale, columns, basis, _ = self.transform
         coef = point[:, :-1] * scale
         coef[:, columns] = product(point[:, columns], basis.T)
-        return np.column_stack([coef, point[:, -1] - dots(coef, centre)])
+        params = np.column_stack([coef, point[:, -1] - dots(coef, centre)])
+        return (
+            params if self.leaves_corners else self._hessian.problem.penalty.within_bounds(params)
+        )
 
-    def shrink(self, params: np.ndarray) -> np.ndarray:
-        """Apply the part of the l1 term that steps left out. With none, it is the same array."""
+    def stretch_by(self, problem: Problem, params: np.ndarray, damping: float) -> None:
+        """One whitening serves all classes, so a rare class crawls. The whole Hessian makes up for it."""
         hessian = self._hessian
-        if not len(self.transform.columns) or not hessian.problem.penalty.has_l1:
+        if len(self.transform.columns) == len(hessian.scale) and not self.leaves_corners:
+            expansion = problem.expansion(moved(params, hessian.centre, 1), hessian.centre, damping)
+            self._whole = LocalHessian(problem, 1.0, expansion)
+
+    def stretched(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """Where some steps would have ended, if the whole Hessian had been their preconditioner."""
+        if self._whole is None:
+            return end
+        hessian, centre = self._hessian, self._hessian.centre
+        pull = moved(self.params(end - start), centre, 1)
+        unit = np.where(hessian.scale > 0, hessian.scale, np.inf)
+        pull[:, :-1] = hessian.gram.times((pull[:, :-1] / unit).T).T / unit
+        pull[:, -1] *= hessian.curvature
+        return start + self.point(moved(self._whole.step(-2 * pull), centre, -1))
+
+    def shrink(self, params: np.ndarray, strength: float = 1.0) -> np.ndarray:
+        """Apply what steps left out, with l1 at that strength. If nothing, it is the same array.
+
+        At a strength of 1, this takes the squared error's optimum without them to that with them.
+        """
+        if not self.leaves_corners:
             return params
-        point = hessian.point(params)
-        step, _ = hessian.newton_step(Evaluation(point, np.zeros(len(point)), 0 * point))
-        return hessian.params(point + step)
+        hessian, columns = self._hessian, self.transform.columns
+        penalty, point = (
+            hessian.problem.penalty.of_columns(columns),
+            moved(params, hessian.centre, 1),
+        )
+        penalty, scale = replace(penalty, l1=strength * penalty.l1), hessian.scale[columns]
+        for row in point:
+            row[columns], _ = lasso_step(hessian.gram, row[columns], 0 * scale, penalty, scale)
+        return hessian.params(point)

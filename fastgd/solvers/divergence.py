@@ -14,6 +14,7 @@ from fastgd.solvers.state import State
 
 RUNAWAY = 1e4  # times the starting loss, while still growing
 RUINED = 10  # times the starting loss, at the end
+_CURVATURE_MARGIN = 4  # a loss may be more curved on the way than at the constant model
 _SETTLED = 1.001  # a rate has one digit, so an eigenvalue that grows less than this is known
 
 
@@ -72,6 +73,8 @@ def stable_rate(problem: Problem, batch_size: int | None) -> float | None:
     )
     if batch_size is not None:  # one heavy row can dominate a small batch
         top += max(problem.reduce("largest_row")) / min(batch_size, source.n_rows)
+    if not problem.loss.is_squared:
+        top *= _CURVATURE_MARGIN * problem.curvature
     return rate_below(2 * (top + float(np.max(problem.penalty.l2))))
 
 

@@ -11,18 +11,15 @@ from fastgd.kernels.stream import CONSTANT_SPREAD
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import SQUARED, Problem
 from fastgd.solvers.whitening import (
+    PRODUCT_ROUNDING,
     Gram,
     Whitening,
     factor,
-    may_be_noise,
     settle,
     with_flat,
-    without_noise,
+    without_float32_noise,
 )
 
-_PRODUCT_ROUNDING = 3e-14  # of a column's spread: what a pass cannot tell from its own rounding
-_FLOAT32_MARGIN = 2  # a direction must vary this many times as much as float32's rounding makes it
-_FLOAT32_ROUNDING = 2.0**-23 / 12**0.5  # of a value, at most, as a root mean square
 _ROUGH_CONDITION = 1e9  # past this, a sample's rounding could pass for curvature
 
 
@@ -70,7 +67,7 @@ def sampled(size: int, problem: Problem) -> Preconditioner | None:
 def of_columns(problem: Problem, columns: np.ndarray) -> Preconditioner:
     """Whitens some columns, and only scales the others."""
     hessian = Preconditioner(problem, problem.spread, problem.curvature)
-    problem.require_finite(problem.target_spread.variance)
+    problem.require_finite(problem.constant_loss)
     if len(columns := np.sort(columns)) > 1:
         part = replace(problem.with_columns(columns), loss=SQUARED)
         part.curvature = problem.curvature
@@ -130,13 +127,11 @@ def _multiply(hessian: Preconditioner, vectors: np.ndarray) -> np.ndarray:
 
 def _noise(hessian: Preconditioner) -> np.ndarray:
     """Each scaled column's rounding."""
-    spread = _PRODUCT_ROUNDING * hessian.spread + CONSTANT_SPREAD * np.abs(hessian.mean)
+    spread = PRODUCT_ROUNDING * hessian.spread + CONSTANT_SPREAD * np.abs(hessian.mean)
     return spread * hessian.scale * hessian.curvature**0.5
 
 
 def _without_float32_noise(hessian: Preconditioner, found: Whitening) -> Whitening:
-    """The rows are only asked for their rounding if the worst case would matter."""
-    unit = hessian.scale * (_FLOAT32_MARGIN * hessian.curvature**0.5)
-    if not may_be_noise(found, (hessian.spread + np.abs(hessian.mean)) * unit * _FLOAT32_ROUNDING):
-        return found
-    return without_noise(found, hessian.problem.float32_rounding() * unit)
+    unit, problem = hessian.scale * hessian.curvature**0.5, hessian.problem
+    sizes = (hessian.spread + np.abs(hessian.mean)) * unit
+    return without_float32_noise(found, sizes, lambda: problem.float32_rounding * unit)

@@ -11,13 +11,6 @@ from fastgd.solvers.problem import Evaluation
 LEAST_CURVATURE = 1e-14
 
 
-def least_subgradient(here: Evaluation, l1: np.ndarray | None) -> np.ndarray:
-    if l1 is None:
-        return here.gradient
-    at_zero = here.gradient - np.clip(here.gradient, -l1, l1)
-    return np.where(here.point == 0, at_zero, here.gradient + l1 * np.sign(here.point))
-
-
 class GradientBound:
     """The gap is at most the squared gradient, over four times the least curvature."""
 
@@ -33,10 +26,7 @@ class GradientBound:
         least, self._l2 = l2[is_plain].min(initial=1), l2[whitened]
         self._share_left = max(least and least / (trace + least), LEAST_CURVATURE)
         self._directions = hessian.gram.whitening.basis
-        self.l1: np.ndarray | None = None
-        """For each parameter."""
-        if problem.penalty.has_l1:  # its term may fall along a flat direction
-            self.l1 = np.append(np.full(len(squares), problem.penalty.l1), 0)
+        if problem.penalty.has_corners:  # the objective may fall along a flat direction
             self._directions = np.hstack(hessian.gram.whitening[:2])
 
     def at(self, here: Evaluation) -> np.ndarray:
@@ -44,13 +34,19 @@ class GradientBound:
 
         The loss lies above its tangent, and the optimum's l1 term is at most the objective.
         """
-        gap = self(slope := least_subgradient(here, l1 := self.l1))
-        if l1 is None:
+        problem = self._hessian.problem
+        penalty, shape = problem.parameter_penalty, (len(here.objective), -1)
+        point, gradient, l1 = here.point.reshape(shape), here.gradient.reshape(shape), penalty.l1
+        gap = self((slope := penalty.least_slope(point, gradient)).reshape(here.point.shape))
+        if not penalty.has_l1:
             return gap
-        coef, gradient = here.point[:, :-1], here.gradient[:, :-1]
-        overshoot = np.maximum(np.abs(gradient) / l1[:-1] - 1, 0).max(axis=1)
-        tangent = dots(coef, gradient) + dots(np.abs(here.point), l1) + overshoot * here.objective
-        return np.fmin(gap, tangent + self(slope * (l1 == 0)))
+        is_pulled = (l1 > 0) & (slope != 0)
+        overshoot = np.max(np.abs(gradient) / l1 - 1, axis=1, where=is_pulled, initial=0)
+        tangent = (
+            dots(point * is_pulled, gradient + l1 * np.sign(point)) + overshoot * here.objective
+        )
+        rest = self((slope * (l1 == 0)).reshape(here.point.shape))
+        return np.fmin(gap, tangent + rest)
 
     def __call__(self, gradient: np.ndarray) -> np.ndarray:
         hessian, problem = self._hessian, self._hessian.problem
@@ -63,4 +59,5 @@ class GradientBound:
         gap = (np.einsum("kj,kj,j->k", coef, coef, self._plain) + whitened) / 4
         if problem.loss.is_squared:
             return gap + intercept**2 / 4
-        return gap + np.abs(intercept) * problem.score_scale  # it may be straight for that far
+        gap += np.abs(intercept) * problem.baseline.score_scale  # it may be straight for that far
+        return gap.sum(keepdims=True)

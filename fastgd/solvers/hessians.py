@@ -9,6 +9,7 @@ import numpy as np
 
 from fastgd.blocks.moments import MAX_MOMENT_ORDER, Moments, Spread
 from fastgd.solvers import factoring
+from fastgd.solvers.local_hessian import can_factor_hessian, hessian_cost
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
 from fastgd.sources.base import Source
@@ -20,6 +21,7 @@ _MAX_DENSIFIED = 2**24  # values that are affordable as a dense copy, however sm
 _SMALL = 2**20  # values that are factored in a blink
 _CHEAP_PASSES = 15  # conjugate gradients would take no fewer
 _MAX_PATIENCE = 300  # passes, so that an exact solve still fits into the default 1000 epochs
+_NEWTON_STEPS = 3  # each of which takes a Hessian
 _FIRST_GROUP, _SECOND_GROUP = 256, 1024  # the most sparse columns to whiten together
 _FEW_VALUES = 5  # fewer stored values may be close by chance
 # The variance of a column's stored values, over their squared mean: for a flag it is only rounding,
@@ -52,11 +54,15 @@ class Hessians:
 
     def approximate(self) -> Iterator[tuple[Preconditioner, int | None]]:
         """Each, with the number of passes to give it before moving on."""
-        # The squared loss's exact Hessian is only an estimate of any other's.
-        options = self._cheap or ([] if self.problem.loss.is_squared else [self._exact])
-        for option, following in zip(options, [*options[1:], self._exact], strict=False):
+        options, problem = self._cheap, self.problem
+        last = self._exact and self._exact.passes
+        if not problem.loss.is_squared:  # its exact Hessian is only an estimate of any other's
+            options = options or [self._exact]
+            last = _NEWTON_STEPS * hessian_cost(problem) if can_factor_hessian(problem) else None
+        costs = [*(each and each.passes for each in options[1:]), last]
+        for option, cost in zip(options, costs, strict=False):
             if hessian := self._get(option):
-                yield hessian, following and min(8 + int(following.passes), _MAX_PATIENCE)
+                yield hessian, None if cost is None else min(8 + int(cost), _MAX_PATIENCE)
 
     def exact(self) -> Preconditioner | None:
         return self._get(self._exact)

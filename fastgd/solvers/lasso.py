@@ -1,13 +1,14 @@
-"""The minimum of a quadratic with an l1 penalty, given its matrix.
+"""The minimum of a quadratic with an l1 penalty or bounds, given its matrix.
 
-Coordinate descent finds which coefficients are not zero. It crawls on correlated columns, so Newton
-steps then minimise over those. The two take turns until no zero coefficient wants to move.
+Coordinate descent finds which coefficients are off their corners. It crawls on correlated columns,
+so Newton steps then minimise over those. The two take turns until no other coefficient wants to move.
 """
 
 import numpy as np
 
-from fastgd.kernels.blas import serial_blas
+from fastgd.kernels.blas import dots, serial_blas
 from fastgd.kernels.quadratic import coordinate_sweeps
+from fastgd.penalty import Penalty
 from fastgd.solvers.whitening import Gram
 
 _SWEEPS = 20
@@ -16,89 +17,117 @@ _GRADIENT_ROUNDING = 1e-14  # of the largest term of the gradient
 _FLAT_ROUNDING = 1e-12  # of a flat direction's largest entry
 _DROPS_PER_FACTORING = 20  # dropping this many coefficients costs as much as factoring again
 
+Face = tuple[np.ndarray, np.ndarray]
+
 
 def lasso_step(
-    gram: Gram, start: np.ndarray, gradient: np.ndarray, l1: np.ndarray
+    gram: Gram, start: np.ndarray, gradient: np.ndarray, penalty: Penalty, scale: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """The step s that minimises `gradient·s + s·gram·s + l1·|start + s|`, and what it gains.
+    """The coefficients at the minimum, and what they gain: infinity, if it was not found.
 
-    The gain is infinite if the minimum was not found.
+    `gram` is half the Hessian by `coef / scale`, with the l2 term. Where the scale is zero, the
+    column has no effect.
     """
-    flat = gram.whitening.flat
+    own, is_used = penalty.scaled(scale), scale > 0
+    first = start / np.where(is_used, scale, np.inf)
+    coef, gain = _minimum(gram, first, gradient * scale, own)
+    end = np.where(coef == first, start * is_used, coef * scale)
+    if penalty.has_bounds:  # to the bit, which scaling back would miss
+        end = np.select([coef <= own.lower, coef >= own.upper], [penalty.lower, penalty.upper], end)
+        end = end.clip(penalty.lower, penalty.upper)
+    return end, gain + float(dots(penalty.l1 * ~is_used, np.abs(start) - np.abs(end)))
+
+
+def _minimum(
+    gram: Gram, start: np.ndarray, gradient: np.ndarray, penalty: Penalty
+) -> tuple[np.ndarray, float]:
+    flat, l1 = gram.whitening.flat, np.asarray(penalty.l1)
+    limits = np.array([l1, penalty.lower, penalty.upper])
     with serial_blas(len(start)):
         gradient = gradient - flat @ (flat.T @ gradient)  # there it is only rounding
         coef, slope, seen = start.copy(), gradient.copy(), set()
-        limit = l1 + _GRADIENT_ROUNDING * (l1 + np.abs(gradient).max())
+        rounding = _GRADIENT_ROUNDING * (l1 + np.abs(gradient).max())
         for _ in range(_MAX_ROUNDS):
-            coordinate_sweeps(gram.matrix, l1, _SWEEPS, coef, slope)
-            is_minimum = _minimise_on_support(gram, l1, coef, slope)
-            slope = gradient + 2 * gram.times(coef - start)
-            signs = np.sign(coef).tobytes()
-            # Each round gains, so only rounding can bring the same signs back.
-            if is_minimum and (signs in seen or (np.abs(slope) <= limit)[coef == 0].all()):
+            coordinate_sweeps(gram.matrix, limits, _SWEEPS, coef, slope)
+            is_minimum = _minimise_on_face(gram, penalty, coef, slope)
+            slope, is_free = gradient + 2 * gram.times(coef - start), penalty.is_on_a_face(coef)
+            face = np.where(is_free, np.copysign(np.inf, coef * (l1 > 0) + 0.0), coef).tobytes()
+            is_held = np.abs(penalty.least_slope(coef, slope)) <= rounding
+            # Each round gains, so only rounding can bring the same face back.
+            if is_minimum and (face in seen or (is_held | is_free).all()):
                 step = coef - start
                 gain = l1 @ (np.abs(start) - np.abs(coef)) - (gradient + slope) @ step / 2
-                return step, max(float(gain), 0.0)
-            seen |= {signs} if is_minimum else set()
-    return coef - start, np.inf
+                return coef, max(float(gain), 0.0)
+            seen |= {face} if is_minimum else set()
+    return coef, np.inf
 
 
-def _first_zero(w: np.ndarray, direction: np.ndarray, l1: np.ndarray) -> tuple[int, np.ndarray]:
-    """The penalised coefficient that reaches zero first, and how far along each one does."""
-    lengths = np.where((direction * w < 0) & (l1 > 0), -w / direction, np.inf)
-    return int(lengths.argmin()), lengths
+def _first_corner(
+    w: np.ndarray, direction: np.ndarray, face: Face
+) -> tuple[int, np.ndarray, np.ndarray]:
+    """The coefficient that meets a corner first, how far along each one does, and those corners."""
+    corners = np.where(direction > 0, face[1], face[0])
+    lengths = np.where(direction != 0, np.maximum((corners - w) / direction, 0), np.inf)
+    return int(lengths.argmin()), lengths, corners
 
 
-def _drop_collinear(flat: np.ndarray, l1: np.ndarray, w: np.ndarray) -> None:
-    """Along a flat direction only the penalty changes, so follow each to a zero."""
+def _drop_collinear(flat: np.ndarray, penalty: Penalty, w: np.ndarray) -> None:
+    """Along a flat direction only the l1 term changes, so follow each to a corner."""
     from scipy.linalg.blas import dger
 
-    flat = np.array(flat, order="F")
+    flat, face, pull = np.array(flat, order="F"), penalty.face(w, w), penalty.l1 * np.sign(w)
     while flat.size:
         direction = flat[:, -1] * (np.abs(flat[:, -1]) > _FLAT_ROUNDING * np.abs(flat[:, -1]).max())
-        direction *= -1 if direction @ (l1 * np.sign(w)) > 0 else 1
-        j, lengths = _first_zero(w, direction, l1)
-        if lengths[j] < np.inf:
+        direction *= -1 if direction @ pull > 0 else 1
+        j, lengths, corners = _first_corner(w, direction, face)
+        if lengths[j] < np.inf and (direction * pull).any():
             w += lengths[j] * direction
             # Use up the direction that moves it most, to keep the others from moving it.
             pivot = np.abs(flat[j]).argmax()
             flat[:, [pivot, -1]] = flat[:, [-1, pivot]]
             flat = dger(-1, flat[:, -1].copy(), flat[j] / flat[j, -1], a=flat, overwrite_a=True)
-            w[j] = flat[j] = 0
+            w[j], flat[j] = corners[j], 0
         flat = flat[:, :-1]
+    np.clip(w, *face, out=w)
 
 
-def _minimise_on_support(gram: Gram, l1: np.ndarray, coef: np.ndarray, slope: np.ndarray) -> bool:
-    """Move the non-zero coefficients in place, dropping each that reaches zero.
+def _minimise_on_face(gram: Gram, penalty: Penalty, coef: np.ndarray, slope: np.ndarray) -> bool:
+    """Move the free coefficients in place, dropping each that meets a corner.
 
     Returns False if it dropped many at once, and so has not reached their minimum.
     """
-    if len(support := np.flatnonzero(coef)):
-        _drop_collinear(gram.whitening_of(support).flat, l1[support], w := coef[support])
-        coef[support] = w
-    if not len(support := np.flatnonzero(coef)):
+    if len(support := np.flatnonzero(penalty.is_on_a_face(coef))) and penalty.has_l1:
+        flat = gram.whitening_of(support).flat
+        if flat.size:
+            _drop_collinear(flat, penalty.of_columns(support), w := coef[support])
+            coef[support] = w
+    if not len(support := np.flatnonzero(penalty.is_on_a_face(coef))):
         return True
-    basis, w, l1 = gram.whitening_of(support).basis, coef[support], l1[support]
+    basis, w, own = gram.whitening_of(support).basis, coef[support], penalty.of_columns(support)
     # The step in whitened coordinates, which must stay at right angles to those of the dropped.
-    pull = slope[support] + l1 * np.sign(w)
+    pull, face, is_free = (
+        slope[support] + own.l1 * np.sign(w),
+        own.face(w, w),
+        np.ones(len(w), bool),
+    )
     step, held = pull @ basis / -2, np.empty((basis.shape[1], basis.shape[1]))
     for n_held in range(len(held)):
-        j, lengths = _first_zero(w, direction := (basis @ step) * (w != 0), l1)
+        j, lengths, corners = _first_corner(w, direction := (basis @ step) * is_free, face)
         if lengths[j] >= 1:
             w += direction
             break
         if n_held == 0 and (lengths < 1).sum() > _DROPS_PER_FACTORING:
-            clipped = np.zeros(len(coef))
-            clipped[support] = np.where(lengths < 1, -w, direction)
+            end, clipped = np.where(lengths < 1, corners, w + direction), np.zeros(len(coef))
+            clipped[support] = end - w
             change = clipped[support] @ pull + clipped @ gram.times(clipped)
             if change < lengths[j] * (lengths[j] - 2) * (step @ step):
-                coef += clipped
+                coef[support] = end
                 return False
         w += lengths[j] * direction
-        w[j], unit = 0, basis[j]
+        w[j], is_free[j], unit = corners[j], False, basis[j]
         for _ in range(2):  # once loses orthogonality
             unit = unit - (held[:n_held] @ unit) @ held[:n_held]
         held[n_held] = unit = unit / np.linalg.norm(unit)
         step = (1 - lengths[j]) * (step - unit * (unit @ step))
-    coef[support] = w
+    coef[support] = w.clip(*face)
     return True

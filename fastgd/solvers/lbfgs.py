@@ -1,7 +1,7 @@
 """Descent with a line search and curvature remembered from recent steps (L-BFGS).
 
-With an l1 penalty a step stays within one orthant, which gives exact zeros (OWL-QN). Each row of a
-point is a problem of its own, and all rows share their evaluations.
+A step stays on one face of the penalty, which gives exact zeros (OWL-QN) and keeps to bounds. Each row
+of a point is a problem of its own, and all rows share their evaluations.
 """
 
 from collections import deque
@@ -11,12 +11,13 @@ from functools import partial
 import numpy as np
 
 from fastgd.kernels.blas import dots
-from fastgd.solvers.gaps import GradientBound, least_subgradient
+from fastgd.penalty import Penalty
+from fastgd.solvers.gaps import GradientBound
 from fastgd.solvers.preconditioner import Preconditioner
-from fastgd.solvers.problem import Evaluation, Problem
+from fastgd.solvers.problem import NO_PENALTY, Evaluation, Problem
 from fastgd.solvers.state import Estimate
 
-_MEMORY = 10
+MEMORY = 10
 _MAX_TRIALS = 60
 _SUFFICIENT_GAIN, _EASING = 1e-4, 0.1  # the usual Wolfe conditions
 _VALUE_ROUNDING = 1e-14  # of the objective. A smaller change is judged by the slope alone.
@@ -34,27 +35,47 @@ def quasi_newton(
     evaluate, bound = partial(problem.evaluate, centre=hessian.centre), GradientBound(hessian)
     start = problem.evaluate_start(hessian.point(params), hessian.centre)
 
-    def step(gradient: np.ndarray, free: np.ndarray | None) -> np.ndarray:
-        return hessian.step(gradient) if free is None else hessian.step_within(gradient, free)
+    for here in descend_on(evaluate, start, hessian):
+        slope = problem.penalty_slope(here)
+        decrement = hessian.decrement(slope).reshape(len(here.objective), -1).sum(axis=1)
+        params = hessian.params(here.point)
+        yield problem.estimate(params, here.objective, bound.at(here), decrement)
 
-    for here in lbfgs(evaluate, start, step, bound.l1):
-        decrement = hessian.decrement(least_subgradient(here, bound.l1))
-        yield problem.estimate(
-            hessian.params(here.point), here.objective, bound.at(here), decrement
-        )
+
+def descend_on(
+    evaluate: Evaluate, start: Evaluation, hessian: Preconditioner
+) -> Iterator[Evaluation]:
+    """`lbfgs` under a problem's penalty. The rows of classes are laid end to end."""
+    shape, flat = start.point.shape, (len(start.objective), -1)
+
+    def reshaped(at: Evaluation, to: tuple[int, ...]) -> Evaluation:
+        return Evaluation(at.point.reshape(to), at.objective, at.gradient.reshape(to))
+
+    def step(gradient: np.ndarray, free: np.ndarray | None) -> np.ndarray:
+        if free is None:
+            return hessian.step(gradient.reshape(shape)).reshape(flat)
+        return hessian.step_within(gradient.reshape(shape), free.reshape(shape)).reshape(flat)
+
+    points = lbfgs(
+        lambda point: reshaped(evaluate(point.reshape(shape)), flat),
+        reshaped(start, flat),
+        step,
+        hessian.problem.parameter_penalty,
+    )
+    return (reshaped(each, shape) for each in points)
 
 
 def lbfgs(
-    evaluate: Evaluate, here: Evaluation, step: Step, l1: np.ndarray | None = None
+    evaluate: Evaluate, here: Evaluation, step: Step, penalty: Penalty = NO_PENALTY
 ) -> Iterator[Evaluation]:
     """Yield ever lower points. It ends by yielding one that it cannot improve."""
-    pairs: Pairs = deque(maxlen=_MEMORY)
+    pairs: Pairs = deque(maxlen=MEMORY)
     while True:
-        slope, orthant, free = least_subgradient(here, l1), None, None
-        if l1 is not None:
-            orthant = np.sign(np.where(here.point == 0, -slope, here.point)) * (l1 > 0)
-            free = (orthant != 0) | (l1 == 0)
-        there = _line_search(evaluate, here, slope, _direction(slope, pairs, step, free), orthant)
+        slope, face, free = penalty.least_slope(here.point, here.gradient), None, None
+        if penalty.has_corners:
+            free = penalty.is_on_a_face(here.point) | (slope != 0)
+            face = penalty.face(here.point, -slope)
+        there = _line_search(evaluate, here, slope, two_loop(slope, pairs, step, free), face)
         if there is here and pairs:
             pairs.clear()
             continue
@@ -65,8 +86,8 @@ def lbfgs(
         here = there
 
 
-def _direction(slope: np.ndarray, pairs: Pairs, step: Step, free: np.ndarray | None) -> np.ndarray:
-    """The two-loop recursion."""
+def two_loop(slope: np.ndarray, pairs: Pairs, step: Step, free: np.ndarray | None) -> np.ndarray:
+    """The recursion that corrects `step` by the pairs of moves and changes of gradient."""
     result, scaling = slope.copy(), np.ones(len(slope))
     terms: list[tuple[np.ndarray, ...]] = []
     for move, change in reversed(pairs):
@@ -90,7 +111,7 @@ def _line_search(
     here: Evaluation,
     slope: np.ndarray,
     direction: np.ndarray,
-    orthant: np.ndarray | None,
+    face: tuple[np.ndarray, np.ndarray] | None,
 ) -> Evaluation:
     """Find a step that gains enough, and after which the slope has eased."""
     n, rounding = len(here.objective), _VALUE_ROUNDING * np.abs(here.objective)
@@ -98,8 +119,8 @@ def _line_search(
     best, searching = here, dots(slope, direction) < 0
     for _ in range(_MAX_TRIALS):
         point = here.point + length[:, None] * direction
-        if orthant is not None:
-            point[point * orthant < 0] = 0
+        if face is not None:
+            np.clip(point, *face, out=point)
         move = point - here.point
         if not (searching := searching & (move.any(axis=1) | (long == np.inf))).any():
             break

@@ -1,6 +1,7 @@
 """Newton's method on the squared loss, where it is a direct solve. Its decrement is the gap."""
 
 from collections import defaultdict
+from dataclasses import astuple
 from typing import NamedTuple
 
 import numpy as np
@@ -33,10 +34,10 @@ def least_squares(problem: Problem, hessian: Preconditioner, params: np.ndarray)
     effort = _TINY if problem.source.n_values <= _TINY_TABLE else _IN_MEMORY
     effort = _SLOW if problem.source.block is None else effort
     here = problem.evaluate(problem.constant_model(), centre, moments)
-    if problem.penalty.has_l1 and params[:, :-1].any():  # a good start saves finding the zeros
+    if problem.penalty.has_corners and params[:, :-1].any():  # a good start saves finding them
         given = problem.evaluate(hessian.point(params), centre, moments)
         here = here.unless(given.objective < here.objective, given)
-    point = here.point + hessian.newton_step(here)[0]
+    point = problem.penalty.within_bounds(here.point + hessian.newton_step(here)[0])
     if moments and not whitening.was_remeasured and whitening.condition < effort.trusted_condition:
         here = problem.evaluate(point, centre, moments)
         if problem.moments_suffice(point, here.objective - problem.penalty.value(point)):
@@ -54,7 +55,8 @@ def _refined(
     for _ in range(_MAX_REFINEMENTS):
         if (gain <= enough).all():
             break
-        there = problem.evaluate(here.point + step, hessian.centre, moments)
+        point = problem.penalty.within_bounds(here.point + step)
+        there = problem.evaluate(point, hessian.centre, moments)
         next_step, next_gain = hessian.newton_step(there)
         enough = np.where(next_gain < gain / 4, enough, np.inf)  # or only rounding is left
         here = here.unless(is_better := next_gain < gain, there)
@@ -69,9 +71,10 @@ def _share_among_twins(hessian: Preconditioner, params: np.ndarray) -> np.ndarra
     """Identical columns get identical coefficients, to the bit, as they do under plain descent."""
     means = hessian.mean.tolist()
     if hessian.moments is not None and len(set(means)) < len(means):
-        groups = defaultdict(list)
+        groups, d = defaultdict(list), len(means)
+        terms = np.array([np.full(d, each) for each in astuple(hessian.problem.penalty)]).T
         for j in np.flatnonzero(hessian.varies).tolist():
-            groups[means[j], hessian.moments.covariance[j].tobytes()].append(j)
+            groups[means[j], hessian.moments.covariance[j].tobytes(), terms[j].tobytes()].append(j)
         for twins in (group for group in groups.values() if len(group) > 1):
             params[:, twins] = params[:, twins].mean(axis=1, keepdims=True)
-    return params
+    return hessian.problem.penalty.within_bounds(params)

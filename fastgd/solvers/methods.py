@@ -7,6 +7,7 @@ from fastgd.solvers.batch import batch
 from fastgd.solvers.divergence import LossGuard, raise_divergence, stable_rate
 from fastgd.solvers.driver import Watcher, descend
 from fastgd.solvers.run import Run
+from fastgd.solvers.small import small_table
 from fastgd.solvers.state import Epochs, Solver, State
 from fastgd.solvers.textbook import Textbook
 
@@ -22,6 +23,8 @@ def finish(run: Run, watchers: Sequence[Watcher] = ()) -> None:
         textbook = Textbook(run, plan.learning_rate)
         solver: Solver = textbook.epochs() if plan.tol is None else textbook.with_gaps()
         guard = LossGuard(run.problem, run.state.params, diverged)
+    elif plan.batch_size is None and (whole_run := small_table(run)):
+        solver = iter([whole_run])
     elif plan.batch_size is None:
         solver = map(Epochs.of, batch(run.hessians, run.rule, run.state.params))
     else:

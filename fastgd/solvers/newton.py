@@ -1,122 +1,152 @@
-"""Newton's method for one target and any smooth loss: iteratively reweighted least squares."""
+"""Newton's method for any smooth loss, taking as few Hessians as it can.
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
-from operator import methodcaller
+A Hessian costs many passes. So on a tall table the run starts from the optimum of a sample of the
+rows, with that sample's Hessian, and corrects it from step to step as L-BFGS does. A new one is taken
+only when progress is slow enough to pay for it: first from the sample, and then from all rows.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
-from fastgd.blocks.moments import Spread
-from fastgd.kernels.blas import dots
-from fastgd.lazy import cached_property
-from fastgd.solvers import factoring
-from fastgd.solvers.gaps import GradientBound
-from fastgd.solvers.preconditioner import Preconditioner
-from fastgd.solvers.problem import SQUARED, Evaluation, Problem
+from fastgd.solvers.certificate import SLACK, duality_gap
+from fastgd.solvers.lbfgs import MEMORY, Pairs, two_loop
+from fastgd.solvers.line_search import line_search
+from fastgd.solvers.local_hessian import LocalHessian, hessian_cost
+from fastgd.solvers.problem import Evaluation, Problem
 from fastgd.solvers.state import Estimate
+from fastgd.solvers.stopping import StoppingRule
 
-_DAMPING = 1e-6  # of the typical curvature: what rows are given where the loss is straight
-_CONFIRMING_FALL = 1e-4  # of the decrement, which only a right model achieves in one step
-_OBJECTIVE_ROUNDING = 1e-15
-_IDLE = 1e-9  # of the objective: a gain that no tolerance could wait for
-_EASED = 0.05  # of its first size: a slope that is near enough to zero to end a line search
-_UNEASED, _STRETCH = 0.8, 8  # a step that leaves this share of the slope is made this much longer
-_MAX_TRIALS, _MAX_IDLE_STEPS = 100, 10
+_ROWS_TO_SOLVE = 40  # for each parameter: with fewer, a sample's optimum is a poor start
+_SAMPLE_STEPS = 15
+_SAMPLE_NOISE = 0.05  # of a sample's own excess loss, which is about its parameters over its rows
+_SAMPLE_HESSIANS = 2  # after the first
+_AFTER_A_HESSIAN = 2.5  # steps that are still needed
+_CUT = 0.3  # a step that had to be cut to less than this share of itself calls for damping
+_MOST_DAMPING, _FADED = 0.3, 1e-3
+_IDLE, _MAX_IDLE_STEPS = 1e-3, 12  # the first is a share of the tolerance
 
 
-def newton(problem: Problem, params: np.ndarray) -> Iterator[Estimate]:
-    """A row's curvature may vanish a hair's breadth away.
-
-    So the decrement only counts as the gap once a step has shown the quadratic model to be right,
-    by all but removing it. Until then, the gradient has to speak for itself.
-    """
-    hessian_at, expected, n_idle = _DampedHessian(problem), 0.0, 0
-    hessian = first = hessian_at(params)  # points stay about its centre
-    evaluate = partial(problem.evaluate, centre=first.centre)
-    here, spread = evaluate(first.point(params)), Spread(1, first.mean, first.spread**2)
-    bound = GradientBound(Preconditioner(problem, spread, problem.curvature))
-    while True:
-        shift, gradient = (hessian.mean - first.mean) * problem.fit_intercept, here.gradient.copy()
-        gradient[:, :-1] -= gradient[:, -1:] * shift
-        step, gain = hessian.newton_step(here._replace(gradient=gradient))
-        step[:, -1] -= dots(step[:, :-1], shift)
-        (rounding,), (before,) = hessian.rounding(here.point), here.objective
-        noise = _OBJECTIVE_ROUNDING * before + rounding
-        here, length = _line_search(problem, evaluate, here, step, noise)
-        params, gap = (
-            first.params(here.point),
-            np.fmin(bound.at(here), gain if gain <= expected else np.inf),
-        )
-        yield problem.estimate(params, here.objective, gap, np.fmax(gain, before - here.objective))
-        n_idle = 0 if here.objective < before * (1 - _IDLE) - noise else n_idle + 1
-        if n_idle == _MAX_IDLE_STEPS:
+def newton(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Iterator[Estimate]:
+    """It ends when it can get no further."""
+    here = _start(problem, params, rule)
+    model, n_idle, least = _Model(problem, here), 0, np.inf
+    for n_steps in range(2**62):
+        allowed = float(rule.allowed(here.objective)[0])
+        step, gain = model.newton_step(here, allowed)
+        gap = np.inf
+        if SLACK * gain <= allowed * model.hessian.share:
+            gap = duality_gap(problem, model.hessian, here, (step, gain), allowed)
+            model.is_in_doubt = gap > allowed
+        if gap <= allowed and problem.is_small:  # the bound holds for any lower point too
+            here = line_search(problem, here, step)[0]
+        if n_steps or gap <= allowed:
+            params = problem.params(here.point)
+            yield problem.estimate(params, here.objective, np.array([gap]), np.array([gain]))
+        before, (here, length) = here, line_search(problem, here, model.corrected(here, step))
+        has_fallen = here.objective[0] < before.objective[0] - _IDLE * allowed
+        n_idle, least = 0 if has_fallen or gain < least / 2 else n_idle + 1, min(gain, least)
+        if n_idle == _MAX_IDLE_STEPS or (here is before and model.is_exact_at(here)):
+            if not n_steps:
+                yield problem.estimate_at(problem.params(here.point))
             return
-        expected = max(_CONFIRMING_FALL * gain[0] * (length == 1), rounding)
-        hessian = hessian_at(params)
+        model.learn(before, here, length)
 
 
-class _DampedHessian:
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._squared = problem, replace(problem, loss=SQUARED)
-        self._damping = _DAMPING
+def _start(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Evaluation:
+    """The given parameters if they beat the constant model, or else the best that is cheap."""
+    centre, rows = problem.centre, problem.sample.rows if problem.sample else problem
+    point = constant = problem.constant_model()
+    if params.any():
+        given = rows.evaluate(problem.point(params), centre)
+        if given.objective < rows.evaluate(constant, centre).objective:
+            return given if rows is problem else _finite(problem, given.point)
+    if rows is problem or rows.source.n_rows < _ROWS_TO_SOLVE * point.size:
+        return _finite(problem, constant)
+    enough = _SAMPLE_NOISE * point.size / rows.source.n_rows
+    for rough in islice(newton(rows, 0 * params, rule), _SAMPLE_STEPS):
+        point = problem.point(rough.params)
+        if rough.decrement <= enough * rule.yardstick(rough.objective):
+            break
+    here = _finite(problem, point)
+    if here.objective > problem.baseline.loss:  # rows outside the sample may be far from it
+        there = problem.evaluate(constant, centre)
+        return here.unless(there.objective < here.objective, there)
+    return here
 
-    @cached_property
-    def _full_rank(self) -> int:
-        return factoring.exact(self._squared).basis.shape[1]
 
-    def __call__(self, params: np.ndarray) -> Preconditioner:
-        """Damping that is lost in the rounding of the other rows' curvature is raised."""
-        problem, d = self._problem, self._problem.source.n_columns
+def _finite(problem: Problem, point: np.ndarray) -> Evaluation:
+    here = problem.evaluate(point, problem.centre)
+    problem.require_finite(here.objective)
+    return here
+
+
+class _Model:
+    """The Hessian in use, what has been learnt since it was taken, and when to take another."""
+
+    def __init__(self, problem: Problem, here: Evaluation) -> None:
+        self._problem, self._cost = problem, hessian_cost(problem)
+        self._pairs: Pairs = deque(maxlen=MEMORY)
+        self._n_sampled = 1 + _SAMPLE_HESSIANS if problem.sample else 0
+        self._damping = 0.0
+        self._take(here)
+
+    def _take(self, here: Evaluation) -> None:
+        problem, self._n_sampled = self._problem, self._n_sampled - 1
+        rows = problem.sample if problem.sample and self._n_sampled >= 0 else (problem, 1.0)
+        self.hessian = LocalHessian(*rows, problem.expansion_at(here, self._damping))
+        self._pairs.clear()
+        self._gains: list[float] = []
+        self.is_in_doubt = False
+        """Whether it has misled a step, or failed to bound the gap."""
+
+    def is_exact_at(self, here: Evaluation) -> bool:
+        return self.hessian.share == 1 and self.hessian.expansion.point is here.point
+
+    def newton_step(self, here: Evaluation, allowed: float) -> tuple[np.ndarray, float]:
+        if self.is_in_doubt:
+            if len(self._gains) <= 1:  # it was fresh, so another from the sample would be no better
+                self._n_sampled = 0
+            self._take(here)
         while True:
-            damping = self._damping * problem.curvature
-            rows = problem.source.map(
-                methodcaller("with_curvature", problem.loss, params, damping), d
-            )
-            hessian = factoring.exact(replace(self._squared, source=rows))
-            rank = hessian.basis.shape[1]
-            if rank == d or self._damping >= 1 or rank >= self._full_rank:
-                return hessian
-            self._damping *= 100
+            if not self.hessian.covers(here.gradient):
+                # The levels that the sample has missed, or nearly so, may be far from their optima.
+                self._n_sampled, self._damping = 0, _MOST_DAMPING
+            else:
+                step, gain = self.hessian.newton_step(here)
+                self._gains.append(gain)
+                if not self._is_slow(allowed):
+                    return step, gain
+            self._take(here)
 
-
-def _line_search(
-    problem: Problem,
-    evaluate: Callable[[np.ndarray], Evaluation],
-    here: Evaluation,
-    step: np.ndarray,
-    noise: float,
-) -> tuple[Evaluation, float]:
-    """The whole step or, if it is far off, the lowest point on its line; and how far along that is.
-
-    Stopping right there brings the row that was in the way into the next Hessian.
-    """
-
-    def slope(at: Evaluation, signs_at_zero: np.ndarray) -> float:
-        signs = np.sign(np.where(at.point == 0, signs_at_zero, at.point))[0, :-1]
-        return float(dots(at.gradient[0], step[0]) + dots(problem.penalty.l1 * signs, step[0, :-1]))
-
-    first = slope(here, step)
-    (low, low_slope, best), high, length = (0.0, first, here), None, 1.0
-    for trial in range(_MAX_TRIALS if first < 0 else 0):
-        there = evaluate(here.point + length * step)
-        own = slope(there, -step)
-        if high is None and own < _UNEASED * first:  # damping has kept the step far too short
-            low, low_slope, best, length = length, own, there, _STRETCH * length
-            continue
-        # The objective is convex, so it has fallen wherever it is still falling.
-        if own <= 0 or (own <= -_EASED * first and there.objective <= best.objective + noise):
-            if high is None or own >= _EASED * first:
-                return there, length
-            low, low_slope, best = length, own, there
-        else:
-            high = length, own, float(there.objective[0])
-        assert high is not None
-        (_, end_slope, end_value), width = high, high[0] - low
-        # By turns: where the slope would cross zero on a parabola, and where two tangents meet.
-        rise = end_value - float(best.objective[0])
-        share = np.float64(end_slope - rise / width if trial % 2 else -low_slope) / (
-            end_slope - low_slope
+    def _is_slow(self, allowed: float) -> bool:
+        """Whether a new Hessian would end the run sooner, and this one has had its chance."""
+        gains, share = self._gains, self.hessian.share
+        cost = self._cost * (share if self._n_sampled > 0 else 1)
+        if len(gains) < 2 + cost / 8 - 1 or len(gains) < 2:
+            return False
+        if not 0 < (fall := gains[-1] / (gains[-2] or 1)) < 1:
+            return fall != 0
+        goal = allowed * share / SLACK
+        return (
+            math.log(min(1, goal / gains[-1]) or 1e-30) / math.log(fall) > cost + _AFTER_A_HESSIAN
         )
-        length = low + width * (share if 0 < share < 1 else 0.1)
-    return best, low
+
+    def corrected(self, here: Evaluation, step: np.ndarray) -> np.ndarray:
+        if not self._pairs:
+            return step
+        slope = here.gradient.reshape(1, -1)
+        return two_loop(slope, self._pairs, self.hessian.step, None).reshape(step.shape)
+
+    def learn(self, before: Evaluation, here: Evaluation, length: float) -> None:
+        """From a step that was `length` times as long as it was planned to be."""
+        if length < _CUT:
+            self._damping, self.is_in_doubt = _MOST_DAMPING, True
+        else:
+            self._damping *= 0.1 * (self._damping > _FADED)
+        if not self._problem.penalty.has_corners:
+            change = here.gradient - before.gradient
+            self._pairs.append(((here.point - before.point).reshape(1, -1), change.reshape(1, -1)))

@@ -11,7 +11,7 @@ from fastgd.kernels.blas import dots, product
 from fastgd.kernels.stream import CONSTANT_SPREAD
 from fastgd.lazy import cached_property
 from fastgd.solvers.lasso import lasso_step
-from fastgd.solvers.problem import Evaluation, Problem
+from fastgd.solvers.problem import Evaluation, Problem, moved
 from fastgd.solvers.whitening import NO_COLUMNS
 
 _SCORE_ROUNDING = 1e-15  # of the sum of a score's terms
@@ -57,27 +57,26 @@ class Preconditioner:
 
     def point(self, params: np.ndarray) -> np.ndarray:
         """The same scores, about the centre and with no part in any flat direction."""
-        point, flat = params.copy(), self.gram.whitening.flat
-        if self.centre is not None:
-            point[:, -1] += dots(params[:, :-1], self.centre)
+        point, flat, penalty = (
+            moved(params, self.centre, 1),
+            self.gram.whitening.flat,
+            self.problem.penalty,
+        )
         point[:, :-1] *= self.varies
-        if flat.size and not self.problem.penalty.has_l1:  # an l1 term settles those itself
+        if flat.size and not penalty.has_corners:  # which settle those themselves
             part = product(product(self.scaled(point), flat), flat.T)
             point[:, self.whitened] -= part * self.scale[self.whitened]
-        return point
+        return penalty.within_bounds(point)
 
     def params(self, point: np.ndarray) -> np.ndarray:
-        params = point.copy()
-        if self.centre is not None:
-            params[:, -1] -= dots(point[:, :-1], self.centre)
-        return params
+        return self.problem.penalty.within_bounds(moved(point, self.centre, -1))
 
     @cached_property
     def _diagonal_step(self) -> np.ndarray:
         return np.append(self.scale * self.scale, 1 / self.curvature) * -0.5
 
     def step(self, gradient: np.ndarray) -> np.ndarray:
-        """The step to the minimum, if the estimate were perfect and there were no l1 term."""
+        """The step to the minimum, if the estimate were perfect and the penalty had no corners."""
         is_all = len(self.whitened) == len(self.scale)
         step = gradient * (-0.5 / self.curvature if is_all else self._diagonal_step)
         if len(self.whitened):
@@ -101,15 +100,15 @@ class Preconditioner:
         return step
 
     def newton_step(self, here: Evaluation) -> tuple[np.ndarray, np.ndarray]:
-        """The step to the minimum of the whitened columns, with any l1 term; and its gain."""
-        if not self.problem.penalty.has_l1:
+        """The step to the minimum of the whitened columns, with any corners; and its gain."""
+        if not self.problem.penalty.has_corners:
             return (step := self.step(here.gradient)), dots(here.gradient, step) * -0.5
         step, columns = here.gradient * (-0.5 / self.curvature), self.whitened
         gains, scale = here.gradient[:, -1] * step[:, -1] * -0.5, self.scale[columns]
-        l1 = self.problem.penalty.of_columns(columns).l1 * scale
-        for k, start in enumerate(self.scaled(here.point)):
-            move, gain = lasso_step(self.gram, start, here.gradient[k, columns] * scale, l1)
-            step[k, columns] = (start + move) * scale - here.point[k, columns]
+        penalty = self.problem.penalty.of_columns(columns)
+        for k, start in enumerate(here.point[:, columns]):
+            end, gain = lasso_step(self.gram, start, here.gradient[k, columns], penalty, scale)
+            step[k, columns] = end - start
             gains[k] += gain
         return step, gains
 

@@ -1,25 +1,38 @@
 """The objective, and the passes over a source that measure it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.blocks.moments import Moments, Spread
+from fastgd.blocks.base import Block, Sample
+from fastgd.blocks.expansion import Expansion
+from fastgd.blocks.moments import MAX_MOMENT_ORDER, Moments, Spread
 from fastgd.kernels.blas import dots
 from fastgd.lazy import cached_property
 from fastgd.losses import Loss, Squared
+from fastgd.losses.base import Baseline
 from fastgd.penalty import Penalty
 from fastgd.progress import Progress
 from fastgd.solvers.state import Estimate, by_target
 from fastgd.sources.base import Source
+from fastgd.sources.memory import sample_of
 
 # An MSE from moments is a difference of terms that each carry 16 digits. Ten must survive,
 _MOST_CANCELLATION = 1e6
 # unless passes are slow: then an error of 1e-12 of y's variance will do.
 _MOST_TERMS = 1e4
+
+_TARGET_ROUNDING = 1e-14  # of a score's size: none comes closer, after a sum of many terms
+_VALUE_ROUNDING = 2e-15  # of the terms that cancel in a deviance or a log loss
+_LEAST_UNEXPLAINED = 1e-14
+_SMALL = 2**20  # values, over which one more pass is not noticed
+_MOST_SAMPLED_VALUES = 2**22  # of rows that are not in memory
+_FEWEST_SAMPLED, _ROWS_A_PARAMETER = 2048, 8
+_CENTRE_ROWS, _BASELINE_ROWS = 31, 8192
 
 SQUARED, NO_PENALTY = Squared(), Penalty()
 
@@ -36,6 +49,31 @@ class Evaluation(NamedTuple):
         return Evaluation(*by_target(is_better, other, self))
 
 
+class RowSample(NamedTuple):
+    rows: "Problem"
+    share: float
+
+
+@dataclass
+class Findings:
+    """What solvers have learnt of a problem on the way."""
+
+    witness: "Problem | None" = None
+    """Rows that have bounded the gap with none of them running away."""
+    has_saturated: bool = False
+    """Whether some of those had run so far already that it would not have shown."""
+    collinear: np.ndarray | None = None
+    """Directions of one row of parameters, as columns, that move no score and pay no l2."""
+
+
+def moved(params: np.ndarray, centre: np.ndarray | None, side: int) -> np.ndarray:
+    """A copy whose intercepts have gone to the centre or, if `side` is −1, come back from it."""
+    params = params.copy()
+    if centre is not None:
+        params[:, -1] += side * dots(params[:, :-1], centre)
+    return params
+
+
 @dataclass
 class Problem:
     """Minimise a source's mean loss plus a penalty."""
@@ -47,15 +85,138 @@ class Problem:
     progress: Progress = Progress()  # noqa: RUF009  (a silent one has no state)
 
     def __post_init__(self) -> None:
-        self.known_moments = self.source.moments
-        self.is_quadratic = self.loss.is_squared and not self.penalty.has_l1
+        self.known_moments, self.findings = self.source.moments, Findings()
+        self.is_quadratic = self.loss.is_squared and not self.penalty.has_corners
+        self.is_small = self.source.block is not None and self.source.n_values <= _SMALL
         if self.source.n_targets > 1 and not self.loss.is_squared:
             raise ValueError("only the squared loss can fit several targets at once")
+
+    def changed(self, **changes: Any) -> "Problem":
+        """One like it, which keeps its centre and its scales."""
+        other = replace(self, **changes)
+        other.centre, other.baseline = self.centre, self.baseline
+        return other
+
+    def with_loss(self, loss: Loss) -> "Problem":
+        """A smoothed form of its own. It keeps the sample too."""
+        if loss is self.loss:
+            return self
+        other, sample = self.changed(loss=loss), self.sample
+        other.findings, other.sample = (
+            self.findings,
+            sample and sample._replace(rows=sample.rows.with_loss(loss)),
+        )
+        return other
+
+    def with_blocks(self, change: Callable[[Block], Block]) -> "Problem":
+        return self.changed(source=self.source.map(change, self.source.n_columns))
 
     def reduce(self, method: str, *args: object) -> Any:
         """One pass, which adds up that method of `Block`."""
         self.progress.begin_pass()
         return self.source.reduce(methodcaller(method, *args))
+
+    def mean_of(self, task: Callable[[Block], np.ndarray]) -> np.ndarray:
+        """One pass."""
+        self.progress.begin_pass()
+        sums = self.source.reduce(task)
+        sums /= self.source.n_rows
+        return sums
+
+    @cached_property
+    def sample(self) -> "RowSample | None":
+        """A copy of some rows, if there are enough for each parameter and it would save time."""
+        source, n = self.source, self.source.n_rows
+        order = self.loss.n_scores * (source.n_columns + 1)
+        if source.block is None:
+            size = min(n, _MOST_SAMPLED_VALUES // (source.n_columns + 3))
+        else:  # a sample of m rows gains about m / order in each pass
+            size = min(n // 8, max(n // 16, 200 * order), max(2**16, 400 * order))
+        if size < n and size < max(_FEWEST_SAMPLED, _ROWS_A_PARAMETER * order):
+            return None
+        self.progress.begin_pass()
+        rows = replace(self, source=sample_of(source, size / n), progress=Progress())
+        return RowSample(rows, size / n)
+
+    def _glance(self, n_rows: int, with_x: bool) -> Sample:
+        source = (self.sample.rows if self.sample else self).source
+        return source.reduce(methodcaller("sample", n_rows / source.n_rows, with_x)).joined()
+
+    @cached_property
+    def centre(self) -> np.ndarray | None:
+        """Medians of a few rows. No outlier moves them, and a constant column is left as zeros."""
+        if not self.fit_intercept or self.sample:
+            return self.sample.rows.centre if self.sample else None
+        (X, *_), d = self._glance(_CENTRE_ROWS, True).pieces[0], self.source.n_columns
+        assert X is not None
+        if not isinstance(X, np.ndarray) and d > MAX_MOMENT_ORDER:
+            return np.zeros(d)
+        X = np.sort(X if isinstance(X, np.ndarray) else X.toarray(), axis=0)
+        return np.nan_to_num(X[len(X) // 2], posinf=0, neginf=0).astype(np.float64)
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        """From a few thousand rows, as it only sets scales."""
+        if self.sample:
+            return self.sample.rows.baseline
+        ((_, (y,), weights, offset),) = self._glance(_BASELINE_ROWS, False).pieces
+        weights = np.ones(len(y)) if weights is None else weights
+        offset = np.zeros((self.loss.n_scores, len(y))) if offset is None else offset
+        baseline = self.loss.baseline(y.astype(np.float64, copy=False), weights, offset)
+        self.require_finite(np.array(baseline[1:]))
+        return baseline
+
+    def point(self, params: np.ndarray) -> np.ndarray:
+        """The same scores, about the centre."""
+        return moved(params, self.centre, 1)
+
+    def params(self, point: np.ndarray) -> np.ndarray:
+        return moved(point, self.centre, -1)
+
+    def balanced(self, params: np.ndarray) -> np.ndarray:
+        """Adding a number to a coefficient of every class changes no loss. This makes them sum to 0."""
+        _, l1, lower, upper = astuple(self.penalty.of_parameters(self.source.n_columns))
+        return params - params.mean(axis=0) * ((l1 == 0) & (lower == -np.inf) & (upper == np.inf))
+
+    def expansion(
+        self, point: np.ndarray, centre: np.ndarray | None, damping: float = 0.0
+    ) -> Expansion:
+        _, _, curvature, scale = self.baseline
+        return Expansion(self.loss, point, centre, curvature, scale, damping)
+
+    def expansion_at(self, here: Evaluation, damping: float = 0.0) -> Expansion:
+        """About the problem's own centre."""
+        _, loss, curvature, scale = self.baseline
+        left = min(1.0, max(float(here.objective[0]) / (loss or 1), _LEAST_UNEXPLAINED))
+        damping = max(damping, self.loss.least_damping)
+        return Expansion(self.loss, here.point, self.centre, curvature, scale, damping, left)
+
+    def quadratic_at(self, params: np.ndarray, damping: float) -> "Problem":
+        """Least squares that has this loss's Hessian there, or for softmax a bound on its blocks."""
+        expansion = self.expansion(params, None, damping)
+        (mean,) = self.mean_of(expansion.summed_steepest)
+        self.require_finite(mean)
+        rows = self.source.map(partial(expansion.reweighted, mean), self.source.n_columns)
+        problem = replace(self, source=rows, loss=SQUARED)
+        problem.curvature = float(mean)
+        return problem
+
+    @cached_property
+    def parameter_penalty(self) -> Penalty:
+        return self.penalty.of_parameters(self.source.n_columns, self.loss.n_scores)
+
+    def penalty_slope(self, here: Evaluation) -> np.ndarray:
+        """The objective's subgradient that is nearest to zero."""
+        shape, penalty = (len(here.objective), -1), self.parameter_penalty
+        slope = penalty.least_slope(here.point.reshape(shape), here.gradient.reshape(shape))
+        return slope.reshape(here.point.shape)
+
+    def penalty_of(self, params: np.ndarray) -> np.ndarray | float:
+        """For each target. Classes share one objective."""
+        value = self.penalty.value(params)
+        if self.loss.n_scores > 1 and isinstance(value, np.ndarray):
+            return value.sum(axis=-1, keepdims=True)
+        return value
 
     def moments(self) -> Moments:
         if self.known_moments is None:
@@ -78,40 +239,41 @@ class Problem:
         """The share of the weight that stores each column."""
         return self.reduce("stored_weight") / self.spread.weight
 
+    @cached_property
     def float32_rounding(self) -> np.ndarray:
         """Each column's, as a root mean square."""
         return np.sqrt(self.reduce("float32_rounding") / self.source.n_rows)
 
     def constant_model(self) -> np.ndarray:
-        """Parameters that predict each target's mean, or zeros if there is no intercept."""
-        params = np.zeros((self.source.n_targets, self.source.n_columns + 1))
-        params[:, -1] = self.loss.link(self.target_spread.mean) if self.fit_intercept else 0
-        return params
-
-    @cached_property
-    def _constant_means(self) -> np.ndarray:
-        constant = self.loss.link(self.target_spread.mean)
-        means = self.reduce("constant_sums", self.loss, constant) / self.source.n_rows
-        self.require_finite(means)
-        return means
+        """A point with the best constant score, or zero if there is no intercept."""
+        shape = self.source.n_targets * self.loss.n_scores, self.source.n_columns + 1
+        point = np.zeros(shape)
+        if self.fit_intercept:
+            point[:, -1] = self.target_spread.mean if self.loss.is_squared else self.baseline.scores
+        return self.penalty.within_bounds(point)
 
     @property
     def constant_loss(self) -> np.ndarray:
-        """The loss of predicting each target's mean, which sets the scale of tolerances."""
-        return self.target_spread.variance if self.loss.is_squared else self._constant_means[0]
+        """That of the best constant score, which sets the scale of tolerances."""
+        if self.loss.is_squared:
+            return self.target_spread.variance
+        return np.array([self.baseline.loss])
 
     @cached_property
     def curvature(self) -> float:
         """Roughly how many times more curved the loss is than the squared error."""
-        if self.loss.is_squared:
-            return 1.0
-        (loss,), (squared_derivative,) = self._constant_means
-        return float(squared_derivative / loss / 4) if loss * squared_derivative > 0 else 1.0
+        return 1.0 if self.loss.is_squared else self.baseline.curvature
 
-    @property
-    def score_scale(self) -> float:
-        """About the size of the constant model's errors."""
-        return float(np.sqrt(self.constant_loss[0] / self.curvature)) or 1.0
+    @cached_property
+    def rounding(self) -> np.ndarray | float:
+        """The loss that is left when each score is as close as rounding lets it come."""
+        if self.loss.is_squared:
+            return (_TARGET_ROUNDING * self.target_spread.mean) ** 2
+        scores, _, curvature, scale = self.baseline
+        if self.loss.has_link:
+            return _VALUE_ROUNDING * curvature * (1 + np.abs(scores).max())
+        error = _TARGET_ROUNDING * np.abs(scores).max()
+        return curvature * error * (error if self.loss.smoothed(scale) is self.loss else scale)
 
     def moments_suffice(self, params: np.ndarray, mse: np.ndarray) -> bool:
         """Whether rounding leaves the moments enough digits of this MSE."""
@@ -127,7 +289,7 @@ class Problem:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each target's mean loss and its gradient, by a pass."""
         means = self.reduce("gradient", self.loss, point, centre) / self.source.n_rows
-        return means[:, -1], means[:, :-1]
+        return means[: self.source.n_targets, -1], means[:, :-1]
 
     def loss_and_gradient(self, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As `measure`, but with no pass if moments are known and suffice."""
@@ -145,7 +307,7 @@ class Problem:
     ) -> Evaluation:
         """By a pass, or from the moments if they are given."""
         loss, gradient = (moments.gradient if moments else self.measure)(point, centre)
-        return Evaluation(point, loss + self.penalty.value(point), self.with_l2(point, gradient, 2))
+        return Evaluation(point, loss + self.penalty_of(point), self.with_l2(point, gradient, 2))
 
     def evaluate_start(self, point: np.ndarray, centre: np.ndarray | None) -> Evaluation:
         """A start that is worse than the constant model, such as a random one, gives way to it."""
@@ -166,13 +328,13 @@ class Problem:
         is_measured: bool = True,
     ) -> Estimate:
         """No objective is below zero, which also bounds the gap."""
-        loss = np.maximum(objective - self.penalty.value(params), 0)
+        loss = np.maximum(objective - self.penalty_of(params), 0)
         return Estimate(params, loss, objective, np.fmin(gap, objective), decrement, is_measured)
 
     def estimate_at(self, params: np.ndarray, loss: np.ndarray | None = None) -> Estimate:
         """With nothing known of the optimum."""
         loss = self.mean_loss(params) if loss is None else loss
-        objective = loss + self.penalty.value(params)
+        objective = loss + self.penalty_of(params)
         return Estimate(params, loss, objective, objective, objective)
 
     def with_columns(self, columns: np.ndarray) -> "Problem":

@@ -28,12 +28,18 @@ class Run:
         self.batch_size = min(size or n, n)
         self.n_steps = -(-n // self.batch_size)
 
-    def update(self, penalty: Penalty) -> Update:
+    def update(self, penalty: Penalty, by_entry: bool = False) -> Update:
         l2, l1 = penalty.l2 if penalty.has_l2 else None, penalty.l1 if penalty.has_l1 else None
-        return Update(self.batch_size, self.problem.fit_intercept, l2, l1)
+        update = Update(self.batch_size, self.problem.fit_intercept, l2, l1, by_entry=by_entry)
+        if not penalty.has_bounds:
+            return update
+        d = self.problem.source.n_columns
+        return update._replace(
+            bounds=np.array([np.full(d, penalty.lower), np.full(d, penalty.upper)])
+        )
 
     def lower_bound(self) -> np.ndarray:
-        """Small steps cannot tell how far off they are, so batch descent finds out once."""
+        """For steps that cannot tell how far off they are, batch descent finds out once."""
         memory = self.state.memory
         if memory.lower_bound is None:
             memory.lower_bound = lower_bound(self.hessians, self.rule)

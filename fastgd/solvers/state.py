@@ -76,6 +76,8 @@ class Memory:
     iterate: np.ndarray | None = None
     """Where annealed steps go on from, and the rate that they open with."""
     peak: float | None = None
+    width: float | None = None
+    """Over which they round a loss's corners."""
     last_losses: np.ndarray | None = None
     """Of textbook steps. The least gap that they reached, and when, tell a plateau."""
     least_excess: float | None = None

@@ -1,18 +1,19 @@
 """The one stopping rule: a run has converged when its gap is within the tolerance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastgd.lazy import cached_property
+from fastgd.losses.robust import RobustLoss
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.state import Estimate, Tol
 
 BATCH_TOL = 1e-8
 STOCHASTIC_TOL = 1e-3  # of the constant model's loss; noisy steps take ten times as long per digit
+_OTHER_STOCHASTIC_TOL = 3e-3  # the bound on any other loss is at least three times its gap
 _TIGHTEST_TOL = 1e-15  # a few roundings of the objective
 _PERFECT_FIT = 1e-6  # of the constant model's loss; a smaller objective is no yardstick
-_TARGET_ROUNDING = 1e-14  # of y's size: no score comes closer, after a sum of many terms
 
 
 @dataclass
@@ -22,22 +23,42 @@ class StoppingRule:
     tol: Tol
     problem: Problem | None = None
     by_steps: bool = False
+    share: float = 1.0
+    """Of the tolerance, that this rule allows."""
+
+    def tightened(self, share: float) -> "StoppingRule":
+        return replace(self, share=self.share * share)
 
     @cached_property
     def _terms(self) -> tuple[float, np.ndarray | float]:
         """The share of the objective that is allowed, and what is allowed however small it is."""
-        tol = BATCH_TOL if self.tol == "auto" else max(self.tol or 0.0, _TIGHTEST_TOL)
-        if (problem := self.problem) is None:
+        problem = self.problem
+        default = BATCH_TOL if problem is None else problem.loss.default_tol
+        tol = default if self.tol == "auto" else max(self.tol or 0.0, _TIGHTEST_TOL)
+        if problem is None:
             return tol, 0.0
-        rounding = problem.curvature * (_TARGET_ROUNDING * problem.target_spread.mean) ** 2
+        rounding = problem.rounding
         if self.tol == "auto" and self.by_steps:
-            return 0.0, STOCHASTIC_TOL * problem.constant_loss + rounding
+            share = STOCHASTIC_TOL if problem.loss.is_squared else _OTHER_STOCHASTIC_TOL
+            return 0.0, share * problem.constant_loss + rounding
         return tol, tol * _PERFECT_FIT * problem.constant_loss + rounding
+
+    @property
+    def share_allowed(self) -> float:
+        """Of the objective, whatever it comes to."""
+        return self._terms[0]
 
     def allowed(self, objective: np.ndarray) -> np.ndarray:
         """How far above its minimum each target's objective may be."""
         tol, least = self._terms
-        return np.maximum(tol * np.abs(objective), least)
+        rounding = _TIGHTEST_TOL * np.abs(objective)
+        return np.maximum(self.share * np.maximum(tol * self.yardstick(objective), least), rounding)
+
+    def yardstick(self, objective: np.ndarray) -> np.ndarray:
+        """The objective, unless outliers are most of it."""
+        if self.problem is None or not isinstance(self.problem.loss, RobustLoss):
+            return np.abs(objective)
+        return np.minimum(self.problem.constant_loss, objective)
 
     def is_met(self, estimate: Estimate) -> bool:
         return bool((estimate.gap <= self.allowed(estimate.objective)).all())

@@ -161,14 +161,14 @@ class MomentStream(Stream):
         products = self.covariance + (not fit_intercept) * np.outer(self.mean, mean)
         varies = products.diagonal() > (stream.CONSTANT_SPREAD * mean) ** 2
         scale = varies / np.sqrt(np.where(varies, products.diagonal() + penalty.l2, 1))
-        start = self.params[:-1] / np.where(varies, scale, np.inf)
+        start = self.params[:-1] * varies
         matrix, noise = products[:-1] * np.outer(scale, scale), np.full(len(mean), _ROUNDING)
         np.fill_diagonal(matrix, varies)
         gram = Gram(matrix, settle(*factor(matrix), matrix.__matmul__, noise))
-        gradient = 2 * (gram.times(start) - products[-1] * scale)
+        unit = np.where(varies, scale, np.inf)
+        gradient = 2 * (gram.times(start / unit) / unit - products[-1])
         with np.errstate(all="ignore"):
-            move, _ = lasso_step(gram, start, gradient, penalty.l1 * scale)
-        coef = (start + move) * scale
+            coef, _ = lasso_step(gram, start, gradient, penalty, scale)
         return np.append(coef, fit_intercept * (self.mean[-1] - coef @ mean))
 
 

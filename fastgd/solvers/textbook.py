@@ -78,7 +78,7 @@ class Textbook:
             params = state.params - rate * problem.with_l2(state.params, gradient, 2)
             if problem.penalty.has_l1:
                 params[:, :-1] = soft_threshold(params[:, :-1], rate * problem.penalty.l1)
-            yield Epochs(params[None], loss[None])
+            yield Epochs(problem.penalty.within_bounds(params)[None], loss[None])
 
     def _by_steps(self) -> Solver:
         run, state, source, loss = self._run, self._state, self._problem.source, self._problem.loss
@@ -99,16 +99,19 @@ class Textbook:
     def with_gaps(self) -> Solver:
         """Slow progress is not convergence. It is only the cue to compare with the true minimum."""
         run, state, memory = self._run, self._state, self._state.memory
-        penalty, is_noisy = run.problem.penalty, not self._is_batch and not callable(self._rate)
+        penalty_of, is_noisy = (
+            run.problem.penalty_of,
+            not self._is_batch and not callable(self._rate),
+        )
         for params, losses, _ in self.epochs():
             last = losses[0] + np.inf if memory.last_losses is None else memory.last_losses
             gains, memory.last_losses = np.vstack([last, losses[:-1]]) - losses, losses[-1]
-            allowed = run.rule.allowed(losses + penalty.value(params))
+            allowed = run.rule.allowed(losses + penalty_of(params))
             is_slow = ((gains <= allowed) & np.isfinite(losses)).all(axis=1)
             if is_slow.any() and self._is_batch:
                 # A batch epoch's loss is exactly that of the parameters it started from.
                 starts = np.concatenate([state.params[None], params[:-1]])
-                is_slow &= (losses + penalty.value(starts) - run.lower_bound() <= allowed).all(1)
+                is_slow &= (losses + penalty_of(starts) - run.lower_bound() <= allowed).all(1)
             for i in np.flatnonzero(is_slow).tolist():
                 here, epoch = run.problem.estimate_at(params[i]), state.n_epochs + i
                 here = here._replace(gap=here.objective - run.lower_bound())

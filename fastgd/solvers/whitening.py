@@ -13,6 +13,9 @@ import numpy as np
 from fastgd.kernels.blas import dots, product, serial_blas
 from fastgd.lazy import cached_property
 
+PRODUCT_ROUNDING = 3e-14  # of a column's spread: what a pass cannot tell from its own rounding
+_FLOAT32_MARGIN = 2  # a direction must vary this many times as much as float32's rounding makes it
+_FLOAT32_ROUNDING = 2.0**-23 / 12**0.5  # of a value, at most, as a root mean square
 _TRUSTED_PIVOT = 1e-9  # of a unit diagonal, which leaves the pivot six or seven digits
 _ROOT_ROUNDING = 1e-14  # what a product with a square root of unit columns cannot resolve
 _MOST_COLUMNS = 0.8  # for this share of them, holding the others still is cheaper than factoring
@@ -99,14 +102,14 @@ def with_flat(basis: np.ndarray, flat: np.ndarray, was_remeasured: bool = False)
     return Whitening(basis, flat, was_remeasured)
 
 
-def may_be_noise(whitening: Whitening, noise: np.ndarray) -> bool:
+def _may_be_noise(whitening: Whitening, noise: np.ndarray) -> bool:
     at_most = whitening.condition * noise.max() ** 2  # which is quicker to find
     return at_most >= 1 and _sum_of_squares(whitening.basis * noise[:, None]) >= 1
 
 
 def without_noise(whitening: Whitening, noise: np.ndarray) -> Whitening:
     """Count as flat each direction that varies less than the columns' `noise` would make it."""
-    if not may_be_noise(whitening, noise):
+    if not _may_be_noise(whitening, noise):
         return whitening
     basis, flat, _ = whitening
     with serial_blas(len(basis)):
@@ -115,6 +118,15 @@ def without_noise(whitening: Whitening, noise: np.ndarray) -> Whitening:
             return whitening
         turned = basis @ turn.T
     return with_flat(turned[:, ~is_noise], np.hstack([flat, turned[:, is_noise]]), True)
+
+
+def without_float32_noise(
+    whitening: Whitening, sizes: np.ndarray, rounding: Callable[[], np.ndarray]
+) -> Whitening:
+    """The rows are only asked for their `rounding` if the worst case at those sizes would matter."""
+    if not _may_be_noise(whitening, sizes * (_FLOAT32_MARGIN * _FLOAT32_ROUNDING)):
+        return whitening
+    return without_noise(whitening, _FLOAT32_MARGIN * rounding())
 
 
 class Gram:

@@ -1,4 +1,4 @@
-"""An l1 penalty on many columns: solve exactly on a few, and let one pass say which are missing."""
+"""An l1 penalty or bounds on many columns: solve exactly on a few, and let one pass say which are missing."""
 
 from collections.abc import Generator
 from itertools import islice
@@ -12,7 +12,7 @@ from fastgd.solvers.stopping import StoppingRule
 
 _FIRST_SIZE = 64
 _MAX_SIZE = 2560  # columns that take about a second to solve for
-_INNER_STEPS, _INNER_TOL = 100, 0.01  # the second is a share of the tolerance
+_INNER_STEPS, INNER_TOL = 100, 0.01  # the second is a share of the tolerance
 _GRADIENT_ROUNDING = 1e-28  # of the objective, as a gap
 
 
@@ -25,24 +25,25 @@ def working_sets(
     d, size, chosen, inner = problem.source.n_columns, 0, np.arange(0), None
     while True:
         # How far each scaled gradient is past the penalty that holds its coefficient at zero.
-        excess = (np.abs(here.gradient[:, :-1]) - problem.penalty.l1) * hessian.scale
+        below, above = problem.penalty.slopes(here.point[:, :-1], here.gradient[:, :-1])
+        excess = np.maximum(below, -above) * hessian.scale
         excess[:, ~hessian.varies], params = -np.inf, hessian.params(here.point)
         if inner is not None:
             # On the way to the optimum of the chosen columns, a gradient can move by this much.
             margin = 2 * np.sqrt(np.maximum(inner.gap, _GRADIENT_ROUNDING * here.objective))
-            worst = np.delete(excess, chosen, axis=1).max(axis=1)
+            worst = np.delete(excess, chosen, axis=1).reshape(len(margin), -1).max(axis=1)
             gap = np.where(worst < -margin, inner.gap, np.inf)
             decrement = inner.decrement + np.maximum(worst, 0) ** 2 / 4
             yield problem.estimate(params, here.objective, gap, decrement)
         is_used = params[:, :-1].any(axis=0)
         size = max(_FIRST_SIZE, 2 * int(is_used.sum()), size + size // 8)
-        if size > min(_MAX_SIZE, d // 2):
+        if size > min(_MAX_SIZE // problem.loss.n_scores, d // 2):
             return params
         rank = np.where(is_used, -np.inf, -excess.max(axis=0))
         chosen = np.sort(np.argpartition(rank, size)[:size])
         own = np.append(chosen, d)
         for inner in islice(solve(problem.with_columns(chosen), params[:, own]), _INNER_STEPS):
             params[:, own] = inner.params
-            if (inner.gap <= _INNER_TOL * rule.allowed(inner.objective)).all():
+            if (inner.gap <= INNER_TOL * rule.allowed(inner.objective)).all():
                 break
         here = problem.evaluate(hessian.point(params), hessian.centre)

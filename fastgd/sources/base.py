@@ -1,18 +1,20 @@
 """What a solver may ask of the data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from fastgd.arrays import Data
 from fastgd.blocks.base import Block
 from fastgd.blocks.moments import Moments
 from fastgd.progress import Progress
 from fastgd.sources.journal import Journal
 from fastgd.sources.sampling import Sampler
 from fastgd.storage import Json
+from fastgd.targets import Target
 
 T = TypeVar("T")
 
@@ -20,6 +22,15 @@ BATCH_ONLY = (
     'only method="batch" runs on Dask: each smaller step would wait for a round trip to the '
     "workers, and batch needs just one"
 )
+
+
+class Given(NamedTuple):
+    """What a user passed, before it is checked. For files, all but X are columns."""
+
+    X: Data
+    y: Data = None
+    sample_weight: Data = None
+    offset: Data = None
 
 
 class Access(NamedTuple):
@@ -32,6 +43,7 @@ class Access(NamedTuple):
     seed: int = 0
     journal: Journal | None = None
     progress: Progress = Progress()
+    target: Target = Target()
 
 
 class Source(ABC):
@@ -43,6 +55,10 @@ class Source(ABC):
     """Of all rows, if opening the source took a pass anyway."""
     held_out: "Source | None" = None
     names: tuple[str, ...] | None = None
+    target = Target()
+    """The loss that its y has been read for, with any classes that were found."""
+    offset_names: Sequence[str] = ()
+    n_threads = 1
     n_one_hot_groups = 0
     """How many sets of columns are known to add up to 1 in every row."""
     encoding: dict[str, Json] | None = None
@@ -79,7 +95,7 @@ class Source(ABC):
 class _Mapped(Source):
     def __init__(self, source: Source, change: Callable[[Block], Block], n_columns: int) -> None:
         super().__init__(source.n_rows, n_columns, source.n_targets)
-        self._source, self._change = source, change
+        self._source, self._change, self.n_threads = source, change, source.n_threads
 
     def reduce(self, task: Callable[[Block], T]) -> T:
         return self._source.reduce(partial(_composed, task, self._change))

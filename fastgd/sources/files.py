@@ -7,6 +7,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from fastgd.blocks.moments import Moments
 from fastgd.lazy import cached_property
 from fastgd.sources.base import BATCH_ONLY, Source, T
 from fastgd.sources.memory import MemorySource, on_rows
-from fastgd.sources.passes import Passes, in_order
+from fastgd.sources.passes import Passes, Splitter, in_order
 from fastgd.sources.sampling import Sampler
 from fastgd.sources.totals import Total, add
 from fastgd.tables.formats import Chunk, File
@@ -44,6 +45,8 @@ class FileSource(Source):
         self.moments, self.names = replace(moments, weight=n_rows), layout.feature_names
         self.n_one_hot_groups = sum(column.kind == "text" for column in layout.features)
         self._passes, self._layout, self._is_held_out = passes, layout, is_held_out
+        self.target, self.n_threads = layout.target, passes.access.n_threads
+        self._split = passes.splitter(layout)
         self._mean_weight = moments.weight / n_rows
         self._n_buffers = -(-n_rows * (self.n_columns + 2) // BUFFER_VALUES)
 
@@ -57,7 +60,11 @@ class FileSource(Source):
             return self._in_memory.reduce(task)
         n_readers, n_threads = share_threads(self._passes, self.n_columns)
         on_chunk = partial(
-            _on_chunk, task, self._layout, self._is_held_out, self._mean_weight, n_threads
+            _on_chunk,
+            partial(on_rows, task, self._mean_weight, n_threads),
+            self._split,
+            self._layout,
+            self._is_held_out,
         )
         name = hashlib.sha256(pickle.dumps((task, self._is_held_out))).hexdigest()
         value = self._passes.run(name, self._layout.request, on_chunk, n_readers).value
@@ -87,20 +94,26 @@ class FileSource(Source):
     def _buffers(self, rng: np.random.Generator | None, batch_size: int) -> Iterator[Block]:
         """Blocks of whole batches, each in place of the last. Equal sizes leave no sliver."""
         size = min(self.n_rows, -(-self.n_rows // (self._n_buffers * batch_size)) * batch_size)
-        X, Y, weights = np.empty((size, self.n_columns)), np.empty((1, size)), np.empty(size)
+        # The last axis of each is the rows: X, y, and any weights and offsets.
+        arrays: list[np.ndarray | None] = []
         filled, n_seen, access, megabytes = 0, 0, self._passes.access, self._passes.megabytes
         access.progress.begin_pass()
-        for new_X, new_y, new_weights in self._rows(rng):
+        for X, y, weights, offset in self._rows(rng):
+            new = X.T, y[None], None if weights is None else weights / self._mean_weight, offset
+            arrays = arrays or [
+                np.empty((size, self.n_columns)).T,
+                *(each if each is None else np.empty((*each.shape[:-1], size)) for each in new[1:]),
+            ]
             start = 0
-            while count := min(size - filled, len(new_y) - start):
+            while count := min(size - filled, len(y) - start):
                 here, there = slice(filled, filled + count), slice(start, start + count)
-                X[here], Y[0, here] = new_X[there], new_y[there]
-                if new_weights is not None:
-                    weights[here] = new_weights[there] / self._mean_weight
+                for array, values in zip(arrays, new, strict=True):
+                    if array is not None and values is not None:
+                        array[..., here] = values[..., there]
                 start, filled, n_seen = there.stop, here.stop, n_seen + count
                 if filled == size or n_seen == self.n_rows:
-                    own_weights = None if new_weights is None else weights[:filled]
-                    yield Dense(X[:filled], Y[:, :filled], own_weights, access.n_threads)
+                    own: list[Any] = [a if a is None else a[..., :filled] for a in arrays]
+                    yield Dense(own[0].T, own[1], own[2], access.n_threads, own[3])
                     filled = 0
             access.progress.read(megabytes * n_seen // self.n_rows, megabytes, n_seen)
         self._require_unchanged()
@@ -110,7 +123,7 @@ class FileSource(Source):
     def _rows(self, rng: np.random.Generator | None) -> Iterator[Rows]:
         def split(file: File, chunk: Chunk) -> np.ndarray:
             with reading_from(file):
-                rows = self._layout.split(file, chunk)
+                rows = self._split(file, chunk)
             return rows.held_out if self._is_held_out else rows.fitted
 
         jobs = (partial(split, file, chunk) for file, chunk in self._chunks(rng))
@@ -125,7 +138,7 @@ class FileSource(Source):
         files, request = self._passes.files, self._layout.request
         if rng is None:
             for file in files:
-                yield from chunks_of(file, file.read(request))
+                yield from chunks_of(file, self._passes.chunks(file, request))
             return
         self._require_unchanged()
         parts = [(file, part) for file in files for part in file.parts()]
@@ -139,15 +152,14 @@ class FileSource(Source):
 
 
 def _on_chunk(
-    task: Callable[[Block], T],
+    task: Callable[..., T | None],
+    splitter: Splitter,
     layout: Layout,
     is_held_out: bool,
-    mean_weight: float,
-    n_threads: int,
     file: File,
     chunk: Chunk,
 ) -> Total[T]:
-    split, value = layout.split(file, chunk), None
+    split, value = splitter(file, chunk), None
     for rows in layout.rows(split.held_out if is_held_out else split.fitted):
-        value = add(value, on_rows(task, mean_weight, n_threads, *rows))
+        value = add(value, task(*rows))
     return Total(split.n_rows, value)

@@ -1,6 +1,7 @@
 """Rows in main memory or on a GPU: one block."""
 
 from collections.abc import Callable, Iterator
+from operator import methodcaller
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from fastgd.blocks.host import NO_TARGETS, HostBlock
 from fastgd.blocks.moments import Moments
 from fastgd.blocks.sparse import Sparse, canonical_csr
 from fastgd.errors import needs_extra
-from fastgd.sources.base import Access, Source, T
+from fastgd.sources.base import Access, Given, Source, T
 from fastgd.sources.sampling import Sampler
 
 
@@ -30,6 +31,7 @@ class MemorySource(Source):
     def __init__(self, block: Block) -> None:
         super().__init__(block.n_rows, block.n_columns, block.n_targets)
         self.block, self.n_values, self.moments_cost = block, block.n_values, block.moments_cost
+        self.n_threads = block.n_threads
 
     def reduce(self, task: Callable[[Block], T]) -> T:
         return task(self.block)
@@ -44,15 +46,25 @@ class MemorySource(Source):
         return ((self.block, rows) for rows in sampler.epoch(self.n_rows, epoch, length))
 
 
-def open_memory(X: Data, y: Data, sample_weight: Data, access: Access) -> Source:
-    block = open_block(X, y, sample_weight, access.n_threads, access.on_gpu)
+def open_memory(given: Given, access: Access) -> Source:
+    (X, y, sample_weight, offset), target = given, access.target
+    if access.on_gpu or is_cuda(X):
+        if offset is not None or not target.loss.is_squared:
+            raise ValueError("on a GPU, the loss must be the squared error, with no offset")
+        block = open_block(X, y, sample_weight, access.n_threads, on_gpu=True)
+    else:
+        matrix = checked_matrix(X)
+        n = matrix.shape[0]
+        target, y = target.of(y, n)
+        Y, offset = target.read(y, offset, n)
+        block = block_of(matrix, Y, as_weights(sample_weight, n), access.n_threads, offset)
     if not access.held_out_share:
         source = MemorySource(block)
     elif isinstance(block, HostBlock):
         source = hold_out(block, access.held_out_share, access.seed)
     else:
         raise ValueError("on a GPU, validation must be (X, y), not a fraction")
-    source.names = column_names(X)
+    source.names, source.target = column_names(X), target
     return source
 
 
@@ -81,9 +93,23 @@ def checked_matrix(X: Data) -> Matrix:
     return canonical_csr(X) if is_sparse(X) else X
 
 
-def block_of(X: Matrix, Y: np.ndarray, weights: np.ndarray | None, n_threads: int) -> HostBlock:
+def block_of(
+    X: Matrix,
+    Y: np.ndarray,
+    weights: np.ndarray | None,
+    n_threads: int,
+    offset: np.ndarray | None = None,
+) -> HostBlock:
     """Of arrays that have been checked."""
-    return (Dense if isinstance(X, np.ndarray) else Sparse)(X, Y, weights, n_threads)
+    return (Dense if isinstance(X, np.ndarray) else Sparse)(X, Y, weights, n_threads, offset)
+
+
+def sample_of(source: Source, share: float) -> Source:
+    """A copy in memory of that share of the rows. Its means are estimates of the source's."""
+    ((X, Y, weights, offset),) = source.reduce(methodcaller("sample", share, True)).joined().pieces
+    if weights is not None:
+        weights = weights * (len(weights) / (min(share, 1) * source.n_rows))
+    return MemorySource(block_of(X, Y, weights, source.n_threads, offset))
 
 
 def hold_out(block: HostBlock, share: float, seed: int) -> MemorySource:
@@ -107,11 +133,13 @@ def on_rows(
     X: Matrix,
     y: np.ndarray,
     weights: np.ndarray | None,
+    offset: np.ndarray | None,
 ) -> T | None:
     """A task's result on one chunk of a larger source. None if nothing has weight."""
     if weights is not None and not weights.any():
         return None
-    return task(block_of(X, y[None], None if weights is None else weights / mean_weight, n_threads))
+    weights = None if weights is None else weights / mean_weight
+    return task(block_of(X, y[None], weights, n_threads, offset))
 
 
 def chunk_moments(

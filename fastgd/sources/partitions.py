@@ -27,16 +27,22 @@ def by_rows(array: Data, name: str) -> da.Array:
     return array[:, None] if array.ndim == 1 else array.rechunk({1: -1})
 
 
-def one_column(vector: Data, name: str) -> Data:
+def as_lazy(vector: Data, name: str, takes_labels: bool) -> Data:
+    """Only an offset may have several columns."""
     if not is_frame(vector):
-        is_lazy = isinstance(vector, da.Array)
-        vector = by_rows(
-            vector if is_lazy else da.from_array(as_floats(vector, name), name=False), name
-        )
-    width = 1 if vector.ndim == 1 else len(vector.columns) if is_frame(vector) else vector.shape[1]
-    if width != 1:
+        if not isinstance(vector, da.Array):
+            is_labels = takes_labels and name == "y"
+            values = np.asarray(vector) if is_labels else as_floats(vector, name)
+            vector = da.from_array(values, (-1,) * values.ndim if is_labels else "auto", name=False)
+        vector = by_rows(vector, name)
+    width = _width(vector)
+    if width != 1 and name != "offset":
         raise ValueError(f"{name} has {width} columns, but on Dask it must have one")
     return vector
+
+
+def _width(vector: Data) -> int:
+    return 1 if vector.ndim == 1 else len(vector.columns) if is_frame(vector) else vector.shape[1]
 
 
 def _partitions(values: Data) -> list[Delayed]:
@@ -77,11 +83,12 @@ def recut(X: Data, vectors: dict[str, Data]) -> list[Delayed]:
         if sum(own) != sum(wanted):
             raise ValueError(f"X has {sum(wanted)} rows but {name} has {sum(own)}")
         if own != wanted:
-            columns = (dask.delayed(as_column)(part, name) for part in parts[i])
+            width, columns = _width(vectors[name]), map(dask.delayed(_as_table), parts[i])
+            # Its true type is only known once it is computed, and pieces of one type are not cast.
             pieces = [
-                da.from_delayed(c, (n,), np.float64) for c, n in zip(columns, own, strict=True)
+                da.from_delayed(c, (n, width), float) for c, n in zip(columns, own, strict=True)
             ]
-            parts[i] = _partitions(da.concatenate(pieces).rechunk((tuple(wanted),)))
+            parts[i] = _partitions(da.concatenate(pieces).rechunk((tuple(wanted), width)))
     return _zipped(parts)
 
 
@@ -91,8 +98,8 @@ def _lengths(values: Data, parts: list[Delayed]) -> list[int | Delayed]:
     return list(values.chunks[0])
 
 
-def as_column(part: Data, name: str) -> np.ndarray:
-    return as_floats(part, name).astype(np.float64).ravel()
+def _as_table(part: Data) -> np.ndarray:
+    return np.asarray(part).reshape(len(part), *part.shape[1:] or (1,))
 
 
 def _zipped(parts: list[list[Delayed]]) -> list[Delayed]:

@@ -14,14 +14,17 @@ import numpy as np
 from fastgd.errors import RowError, needs_extra
 from fastgd.sources.base import Access, T
 from fastgd.sources.journal import Pass
+from fastgd.sources.spool import Spool
 from fastgd.sources.totals import Total
 from fastgd.tables.formats import Chunk, File, Part, Request
+from fastgd.tables.layout import Layout, Split
 from fastgd.tables.paths import reading_from
 
 if TYPE_CHECKING:
     import distributed
 
 ChunkTask = Callable[[File, Chunk], Total[T]]
+Splitter = Callable[[File, Chunk], Split]
 Piece = tuple[float, Total[T]]
 """Some chunks' size in bytes on disk, and their total."""
 
@@ -48,6 +51,8 @@ class Passes:
     def __init__(self, files: Sequence[File], scheduler: str | None, access: Access) -> None:
         self.files, self.access = files, access
         self.cluster = None if scheduler is None else _Cluster(scheduler, files)
+        is_reread = self.cluster is None and not access.target.loss.is_squared
+        self.spool = Spool() if is_reread else None
         self.megabytes = -(-sum(file.size for file in files) // 10**6)
 
     def run(
@@ -95,10 +100,23 @@ class Passes:
             if self.cluster is not None:
                 yield from (f.result() for f in self.cluster.futures(file, request, task)[skip:])
             else:
-                chunks = islice(file.read(request), skip, None)
+                chunks = islice(self.chunks(file, request), skip, None)
                 yield from in_order((partial(_total, file, [c], task) for c in chunks), n_readers)
 
+    def chunks(self, file: File, request: Request) -> Iterator[Chunk]:
+        return file.read(request) if self.spool is None else self.spool.chunks(file, request)
+
+    def splitter(self, layout: Layout) -> Splitter:
+        """What turns chunks into numbers. Until `forget`, the layout must read them the same way."""
+        return layout.split if self.spool is None else partial(self.spool.split, layout)
+
+    def forget(self) -> None:
+        if self.spool is not None:
+            self.spool.clear()
+
     def close(self) -> None:
+        if self.spool is not None:
+            self.spool.close()
         if self.cluster is not None:
             self.cluster.client.close()
 

@@ -1,7 +1,7 @@
 """Predicting on rows as files and frames hold them, with the encoding that a model remembers."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -22,14 +22,20 @@ from fastgd.tables.scan import Scan
 
 
 class Predictor:
-    """Gives NaN for a row with a missing value or an unseen level, and counts both kinds."""
+    """A row with a missing value or an unseen level scores NaN, and both kinds are counted.
+
+    `offsets` are columns. `finish` turns scores, with a row for each class, into what is wanted.
+    """
 
     def __init__(
-        self, params: np.ndarray, encoding: dict[str, Json] | None, names: Sequence[str] | None
+        self,
+        params: np.ndarray,
+        encoding: dict[str, Json] | None,
+        names: Sequence[str] | None,
+        offsets: Sequence[str],
+        finish: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        if len(params) > 1:
-            raise ValueError("a model of several targets cannot predict on files")
-        self._params, d = params[0], params.shape[1] - 1
+        self._params, self._finish, d = params, finish, params.shape[1] - 1
         plain = [{"name": str(name), "kind": "number"} for name in names or range(d)]
         self._encoding = encoding or {
             "columns": plain,
@@ -38,15 +44,17 @@ class Predictor:
             "positional": None if names else d,
         }
         self._columns = [Column(**fields) for fields in self._encoding["columns"]]
+        self._n_features = len(self._columns)
+        self._columns += [Column(name, "number") for name in offsets]
         self.counts: Counter[str] = Counter(rows=0, missing=0, unseen=0)
 
     def on_frame(self, frame: Data) -> np.ndarray:
         require_live_polars()
-        names = [column.name for column in self._columns]
+        names = list(dict.fromkeys(column.name for column in self._columns))
         chosen = select_columns(frame, names)
         frame = pl.DataFrame([pl.Series(str(label), chosen[label]) for label in chosen.columns])
         try:
-            return self._predict(frame, Reading(tuple(self._encoding["na"])), ".")[0]
+            return self._finish(self._scores(frame, Reading(tuple(self._encoding["na"])), ".")[0])
         except RowError as error:
             raise ValueError(f"X,{error}") from None
 
@@ -71,10 +79,10 @@ class Predictor:
                     partial(self._on_chunk, file, chunk, reading) for chunk in file.read(request)
                 )
                 try:
-                    for predictions, counts in in_order(jobs, threads.available()):
-                        n_rows += len(predictions)
+                    for scores, counts in in_order(jobs, threads.available()):
+                        n_rows += counts["rows"]
                         self.counts.update(counts)
-                        yield predictions
+                        yield self._finish(scores)
                 except RowError as error:
                     raise error.shifted(n_rows) from None
 
@@ -92,25 +100,26 @@ class Predictor:
     def _on_chunk(
         self, file: File, chunk: Chunk, reading: Reading
     ) -> tuple[np.ndarray, dict[str, int]]:
-        return self._predict(chunk.load(), reading, file.decimal)
+        return self._scores(chunk.load(), reading, file.decimal)
 
-    def _predict(
+    def _scores(
         self, frame: pl.DataFrame, reading: Reading, decimal: str | None
     ) -> tuple[np.ndarray, dict[str, int]]:
         block, _ = read_block(frame, self._columns, reading, decimal)
-        predictions, place = np.full(len(block), self._params[-1]), 0
-        for column, values in zip(self._columns, block.T, strict=True):
-            coef = self._params[place : place + len(column.feature_names)]
+        scores, place = np.repeat(self._params[:, -1:], len(block), axis=1), 0
+        for column, values in zip(self._columns[: self._n_features], block.T, strict=False):
+            coef = self._params[:, place : place + len(column.feature_names)]
             if column.kind == "text":
-                predictions += np.append(coef, np.nan)[
-                    np.nan_to_num(values, nan=-1).astype(np.intp)
-                ]
+                effects = np.pad(coef, ((0, 0), (0, 1)), constant_values=np.nan)
+                scores += effects[:, np.nan_to_num(values, nan=-1).astype(np.intp)]
             else:
-                predictions += coef[0] * values
-            place += len(coef)
-        empty = np.isnan(predictions)
+                scores += coef * values
+            place += coef.shape[1]
+        if len(offsets := block.T[self._n_features :]):
+            scores += offsets
+        empty = np.isnan(scores).any(axis=0)
         n_missing = int(np.isnan(block[empty]).any(axis=1).sum())
-        return predictions, {
+        return scores, {
             "rows": len(block),
             "missing": n_missing,
             "unseen": int(empty.sum()) - n_missing,

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from fastgd.blocks.moments import Moments
 from fastgd.errors import RowError
+from fastgd.targets import Label
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ class Census:
     held_out: Moments | None = None
     missing: dict[str, int] = field(default_factory=dict)
     levels: dict[str, set[str]] = field(default_factory=dict)
+    labels: set[Label] = field(default_factory=set)
 
     def __add__(self, other: "Census") -> "Census":
         return Census(
@@ -43,6 +45,7 @@ class Census:
             | {name: n + self.missing.get(name, 0) for name, n in other.missing.items()},
             self.levels
             | {name: seen | self.levels.get(name, set()) for name, seen in other.levels.items()},
+            self.labels | other.labels,
         )
 
 

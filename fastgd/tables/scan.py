@@ -11,6 +11,7 @@ from fastgd.blocks.moments import MAX_MOMENT_ORDER
 from fastgd.forks import require_live_polars
 from fastgd.tables.columns import Column, interpretations
 from fastgd.tables.formats import File, Request
+from fastgd.tables.layout import Special
 from fastgd.tables.paths import (
     Paths,
     find_column,
@@ -99,15 +100,23 @@ def _several(values: _Value | Sequence[_Value]) -> tuple[_Value, ...]:
 
 
 def choose_columns(
-    scan: Scan, files: Sequence[File], weight: Name | None
-) -> tuple[list[Column], list[Column], dict[str, str]]:
-    """The features; the target and any weight; and the columns left out, with the reasons."""
+    scan: Scan,
+    files: Sequence[File],
+    offsets: Sequence[Name],
+    weight: Name | None,
+    takes_labels: bool,
+) -> tuple[list[Column], Special, dict[str, str]]:
+    """The features; the others that are used; and the columns left out, with the reasons."""
     first = files[0]
     if scan.target is None:
         raise ValueError("scan needs a target: the column to predict")
-    special = [find_column(first, name) for name in (scan.target, weight) if name is not None]
+    given = scan.target, *offsets, weight
+    special = [find_column(first, name) for name in given if name is not None]
     if len(set(special)) < len(special):
-        raise ValueError(f"{special[0]!r} cannot be both the target and the weight")
+        raise ValueError(
+            f"{max(special, key=special.count)!r} can be only one of the target, an offset and "
+            "the weight"
+        )
     dropped, text = (set(find_columns(first, names)) for names in (scan.drop, scan.text))
     left_out = {}
     if scan.features is None:
@@ -123,7 +132,7 @@ def choose_columns(
         names = list(dict.fromkeys(find_columns(first, scan.features)))
         if clash := set(names) & set(special):
             raise ValueError(
-                f"{clash.pop()!r} cannot be a feature, as it is the target or the weight"
+                f"{clash.pop()!r} cannot be a feature, as it is the target, an offset or the weight"
             )
     names = [name for name in names if name not in dropped and name not in left_out]
     require_room(len(names))
@@ -133,15 +142,18 @@ def choose_columns(
     kinds = _kinds(files, [name for name in names if name not in text] + special, scan.reading)
     kinds |= {name: Column(name, "text") for name in text}
     for name in special:
-        if name not in kinds or kinds[name].kind != "number":
+        is_text = name == special[0] and name in kinds and kinds[name].kind == "text"
+        if not (is_text and takes_labels) and (name not in kinds or kinds[name].kind != "number"):
             holds = f"holds {kinds[name].kind} values" if name in kinds else "is empty"
             raise ValueError(
-                f"{first.path}: column {name!r} {holds}, but a target or weight must be numbers"
+                f"{first.path}: column {name!r} {holds}, but a target, offset or weight must "
+                f"be numbers{'. For labels, use the logistic loss' * is_text}"
             )
     left_out |= {name: "it is empty" for name in names if name not in kinds}
+    target, *others = (kinds[name] for name in special)
     return (
         [kinds[name] for name in names if name in kinds],
-        [kinds[name] for name in special],
+        Special(target, others[: len(offsets)], None if weight is None else others[-1]),
         left_out,
     )
 

@@ -29,6 +29,13 @@ def as_text(column: pl.Series, reading: Reading) -> pl.Series:
     return text.set(text.is_in(reading.markers), None)  # type: ignore[arg-type]
 
 
+def holds_truths(column: pl.Series, reading: Reading) -> bool:
+    """Whether its values are true and false, which become 1 and 0."""
+    if column.dtype != pl.String:
+        return column.dtype == pl.Boolean
+    return bool(as_text(column.head(1000), reading).is_in(list(_TRUTHS)).any())
+
+
 def parse_numbers(text: pl.Series, decimal: str | None) -> pl.Series:
     """Null where the text is not a number. Thousands may be grouped, and true is 1."""
     if decimal != ",":

@@ -168,6 +168,8 @@ class CudaBlock(Block):
     ) -> None:
         if trail is None or not loss.is_squared:
             raise self._refusal("make any steps but textbook ones on the squared error")
+        if update.bounds is not None:
+            raise self._refusal("keep its steps within bounds")
         device, d, size = self._device, self.n_columns, update.batch_size
         rule = device.upload(by_column(update, d)), update.fit_intercept
         data, (parts, sums) = (self._X, self._y, self._weights), self._room_for_sums(size)

@@ -1,0 +1,157 @@
+"""From the options that say what to minimise, to a loss and a penalty."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from fastgd.arrays import Data
+from fastgd.losses import Gamma, Huber, Logistic, Loss, Poisson, Quantile, Softmax, Squared, Tweedie
+from fastgd.penalty import Penalty, Strength
+from fastgd.storage import Json
+from fastgd.targets import Target
+
+T = TypeVar("T")
+ByColumn: TypeAlias = float | Sequence[float | None] | np.ndarray | Mapping[Any, float] | None
+"""One number for all columns, one for each, or some by name or position, with `...` for the rest."""
+
+
+@dataclass(frozen=True)
+class FittedHuber(Huber):
+    """Stands in until its delta has been chosen from the data."""
+
+
+_BY_NAME: dict[str, Loss] = {
+    "squared": Squared(),
+    "logistic": Logistic(),
+    "softmax": Logistic(),
+    "poisson": Poisson(),
+    "gamma": Gamma(),
+    "median": Quantile(0.5),
+    "huber": FittedHuber(math.inf),
+}
+_WITH_A_NUMBER = {"tweedie": Tweedie, "quantile": Quantile, "huber": Huber}
+LOSS_NAMES = ", ".join([*_BY_NAME, "tweedie:POWER", "quantile:Q", "huber:DELTA"])
+
+
+def as_loss(loss: str | Loss) -> Loss:
+    """Labels decide between two classes and more, so either loss stands for both."""
+    if isinstance(loss, str):
+        name, _, number = loss.partition(":")
+        if loss in _BY_NAME:
+            return _BY_NAME[loss]
+        if name in _WITH_A_NUMBER and _is_a_number(number):
+            loss = _WITH_A_NUMBER[name](float(number))
+    if not isinstance(loss, Loss):
+        raise ValueError(f"loss must be from fastgd.losses, or one of {LOSS_NAMES}; got {loss!r}")
+    if isinstance(loss, Tweedie):  # whose formula divides by zero at the ends
+        return {1.0: Poisson(), 2.0: Gamma()}.get(loss.power, loss)
+    return Logistic() if isinstance(loss, Softmax) else loss
+
+
+def as_fixed_loss(loss: str | Loss) -> Loss:
+    """For callers that make no fit to choose a delta by."""
+    if isinstance(chosen := as_loss(loss), FittedHuber):
+        raise ValueError(
+            'only solve can choose a delta for "huber": pass fastgd.losses.Huber(delta)'
+        )
+    return chosen
+
+
+def for_coef(read: Callable[[Target], T], loss: Loss, coef: Data) -> T:
+    """Read labels as positions among the classes that `coef` has, if they can be."""
+    if isinstance(loss, Logistic):
+        k = max(2, np.shape(coef)[1] if np.ndim(coef) == 2 else 1)
+        with suppress(ValueError):
+            return read(Target(Softmax(k) if k > 2 else loss, np.arange(k)))
+    return read(Target(loss))
+
+
+def _is_a_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+class PenaltyOptions(NamedTuple):
+    l2: ByColumn
+    l1: ByColumn
+    lower: ByColumn
+    upper: ByColumn
+
+    def before_columns(self) -> Penalty | None:
+        """If it is the same for all, so that a bad value is refused before any file is read."""
+        return None if any(hasattr(each, "__len__") for each in self) else self.on(1, None)
+
+    def on(self, n_columns: int, names: Sequence[str] | None) -> Penalty:
+        l2, l1, lower, upper = (
+            _by_column("l2", self.l2, 0.0, n_columns, names),
+            _by_column("l1", self.l1, 0.0, n_columns, names),
+            _by_column("lower", self.lower, -math.inf, n_columns, names),
+            _by_column("upper", self.upper, math.inf, n_columns, names),
+        )
+        penalty = Penalty(l2, l1, lower, upper)
+        if penalty.has_bounds and (is_empty := np.full(n_columns, lower > upper)).any():
+            j = int(is_empty.argmax())
+            raise ValueError(f"lower is above upper for column {names[j] if names else j!r}")
+        return penalty
+
+
+def as_plain(given: Data) -> Json:
+    """A penalty or bound in a form that JSON can hold."""
+    if hasattr(given, "keys"):
+        return {str(name): as_plain(value) for name, value in given.items()}
+    return np.asarray(given).tolist()
+
+
+def _by_column(
+    option: str, given: Data, default: float, n_columns: int, names: Sequence[str] | None
+) -> Strength:
+    if not hasattr(given, "__len__") or isinstance(given, str) or getattr(given, "ndim", 1) == 0:
+        return _number(option, given, default)
+    if hasattr(given, "keys") and (names or isinstance(given, Mapping)):
+        named, positions = dict(given.items()), _positions(names or ())
+        values = np.full(n_columns, _number(option, named.pop(..., default), default))
+        for key, value in named.items():
+            if str(key) in positions:
+                values[positions[str(key)]] = _number(option, value, default)
+            elif isinstance(key, int | np.integer) and 0 <= key < n_columns:
+                values[key] = _number(option, value, default)
+            else:
+                raise ValueError(f"{option} names {key!r}, which is not a column of X")
+        return values
+    if np.shape(given) != (n_columns,):
+        raise ValueError(f"{option} has shape {np.shape(given)}, but X has {n_columns} columns")
+    values = np.asarray(given)
+    if values.dtype.kind not in "fiu":
+        return np.array([_number(option, value, default) for value in given])
+    for extreme in (values.min(), values.max()):
+        _number(option, float(extreme), default)
+    return values.astype(np.float64)
+
+
+def _positions(names: Sequence[str]) -> dict[str, list[int]]:
+    """A text column's name stands for all its levels, which are named `column=level`."""
+    positions: dict[str, list[int]] = {}
+    for j, name in enumerate(names):
+        if "=" in name:
+            positions.setdefault(name.partition("=")[0], []).append(j)
+    return positions | {name: [j] for j, name in enumerate(names)}
+
+
+def _number(option: str, value: Data, default: float) -> float:
+    """A penalty has a default of zero, and a bound has an infinite one."""
+    value = value.item() if isinstance(value, np.ndarray) else value
+    if value is None and default:
+        return default
+    if isinstance(value, float | Real) and not isinstance(value, bool):
+        if value == default or (math.isfinite(value) and (default or float(value) >= 0)):
+            return float(value)
+    wanted = "a finite number or None" if default else "a finite number, zero or more"
+    raise ValueError(f"{option} must be {wanted}; got {value!r}")
