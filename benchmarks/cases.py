@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from benchmarks import contenders as run
-from benchmarks import data, scripts
+from benchmarks import data, glm, scripts
 from fastgd import reference
 
 F8, F4 = "float64", "float32"
@@ -25,6 +25,7 @@ class Case:
     agreement: float = 1e-7
     """How far fastgd's objective may exceed the best peer's, relative to it."""
     penalty: dict[str, float] = field(default_factory=dict)
+    loss: str = "squared"
 
     @property
     def name(self):
@@ -40,11 +41,15 @@ class Case:
         return self.make(n, folder=folder) if self.group == "files" else self.make(n)
 
 
-def _case(group, make, n, d, contenders, *notes, agreement=1e-7, penalty=None, **layout):
+def _case(
+    group, make, n, d, contenders, *notes, agreement=1e-7, penalty=None, loss="squared", **layout
+):
     rows = f"{n / 1e6:g}M" if n >= 1e6 else f"{n / 1e3:g}k" if n >= 1e4 else n
     notes = [*(value for value in layout.values() if value != F8), *notes]
     label = " ".join([f"{rows}x{d}", *notes])
-    return Case(group, label, n, partial(make, d=d, **layout), contenders, agreement, penalty or {})
+    return Case(
+        group, label, n, partial(make, d=d, **layout), contenders, agreement, penalty or {}, loss
+    )
 
 
 def _rows(d, dtype, most):
@@ -172,6 +177,39 @@ def _penalised():
         yield _case("sparse optimum", data.sparse, 300_000, d, contenders, penalty={"l2": 1e-5})
 
 
+def _other_losses():
+    def case(loss, n, d, peers, *notes, make=data.raw, group=None, **penalty):
+        contenders = {"fastgd": partial(run.solve, loss=loss, **penalty)}
+        contenders |= {name: partial(glm.peer, name=name, loss=loss, **penalty) for name in peers}
+        options = {"agreement": 1e-6, "penalty": penalty, "loss": loss}
+        return _case(
+            group or loss, partial(data.drawn, make, loss), n, d, contenders, *notes, **options
+        )
+
+    shared, shapes = (
+        ["newton-cholesky", "lbfgs", "glum"],
+        [(1_000_000, 20), (1_000_000, 140), (100_000, 1000)],
+    )
+    everyone = [*shared, "intelex", "liblinear", "Snap ML", "statsmodels"]
+    for n, d in [(2000, 12), *shapes]:  # the last three peers take minutes on the larger tables
+        yield case("logistic", n, d, everyone if d <= 20 else everyone[:4])
+    for n, d in [shapes[0], (200_000, 700)]:
+        yield case("poisson", n, d, [*shared, "statsmodels"][: 4 if d <= 20 else 3])
+    yield case("softmax", 200_000, 50, ["newton-cholesky", "lbfgs", "intelex"])
+    yield case("median", 300_000, 20, ["statsmodels"])
+    for name, size, peers in (
+        ("l2", 2.5e-6, ["newton-cg", "lbfgs", "liblinear", "Snap ML"]),
+        ("l2", 2.5e-7, ["newton-cg", "liblinear", "Snap ML"]),
+        ("l1", 5e-6, ["liblinear"]),
+    ):
+        options = {"make": data.tf_idf, "group": "sparse logistic", name: size}
+        yield case("logistic", 200_000, 200_000, peers, f"{name}={size:g}", **options)
+    contenders = _beside_reference(run.gradient, loss="logistic") | {"read": run.read_once}
+    for d in (3, 7, 17, 130):
+        make = partial(data.drawn, data.standard, "logistic")
+        yield _case("logistic gradient", make, _rows(d, F8, 40_000_000), d, contenders)
+
+
 def _both_classes(job, **options):
     return {
         "fastgd": partial(job, path=OURS, **options),
@@ -231,6 +269,9 @@ def _processes():
     yield _case("files", data.on_disk, 10_000_000, 23, ours | pandas, suffix="parquet")
     scanner = {"polars, only scanning": partial(run.script, code=scripts.POLARS_SCAN)}
     yield _case("files", data.on_disk, 21_000_000, 23, ours | scanner, suffix="csv")
+    contenders = {"fastgd": partial(run.script, code=scripts.LOGISTIC_FILE_FIT)} | scanner
+    make = partial(data.on_disk, loss="logistic")
+    yield _case("files", make, 21_000_000, 23, contenders, "logistic", suffix="csv")
     dask_ml = partial(run.estimator, path="dask_ml.linear_model.LinearRegression", C=1e9)
     contenders = {
         "fastgd": partial(run.on_cluster, fit=run.solve),
@@ -239,6 +280,15 @@ def _processes():
     yield _case("Dask", data.standard, 1_000_000, 20, contenders)
 
 
-_KINDS = (_gradients, _batches, _minibatches, _stochastic, _optima, _penalised, _estimators)
+_KINDS = (
+    _gradients,
+    _batches,
+    _minibatches,
+    _stochastic,
+    _optima,
+    _penalised,
+    _other_losses,
+    _estimators,
+)
 CASES = {case.name: case for kind in (*_KINDS, _predictions, _processes) for case in kind()}
 IN_PROCESS = {name: case for name, case in CASES.items() if case.group not in WHOLE_PROCESSES}

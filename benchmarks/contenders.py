@@ -24,9 +24,9 @@ def _params(model):
     return model.coef_.T, model.intercept_
 
 
-def gradient(X, y, module=fastgd):
+def gradient(X, y, module=fastgd, **options):
     coef = np.full(X.shape[1], 0.01, X.dtype)
-    return lambda: module.gradient(X, y, coef, 1.0)[0]
+    return lambda: module.gradient(X, y, coef, 1.0, **options)[0]
 
 
 def jax_gradient(X, y):

@@ -1,5 +1,6 @@
 """Seeded synthetic tables."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -39,12 +40,44 @@ def sparse(n, d, per_row=30):
     return X, _target(rng, X, 1.0, None)
 
 
-def on_disk(n, d, suffix, folder):
+def tf_idf(n, d, words=60):
+    """Documents on twenty topics, whose words follow Zipf's law. A fifth of the words matter."""
+    from scipy.sparse import csr_array
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    rng = np.random.default_rng(0)
+    common, topic = (
+        (d ** rng.random((n, words))).astype(np.int32) - 1,
+        rng.integers(20, size=(n, 1)),
+    )
+    columns = np.where(rng.random((n, words)) < 0.3, (common + 50 + 997 * topic) % d, common)
+    starts = np.arange(0, n * words + 1, words, dtype=np.int32)
+    counts = csr_array((np.ones(n * words), columns.ravel().astype(np.int32), starts), (n, d))
+    counts.sum_duplicates()
+    X = csr_array(TfidfTransformer().fit_transform(counts))
+    return X, X @ (rng.standard_normal(d) * (rng.random(d) < 0.2))
+
+
+def drawn(make, loss, n, d):
+    """A table from `make`, with targets that suit the loss. Softmax has seven classes."""
+    rng = np.random.default_rng(1)
+    X, y = make(n, d, n_targets=7) if loss == "softmax" else make(n, d)
+    scores = (y - y.mean(axis=0)) * (2 / y.std(axis=0))
+    if loss == "softmax":
+        return X, (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    if loss == "logistic":
+        return X, (scores + rng.logistic(size=n) > 0).astype(np.float64)
+    if loss == "poisson":
+        return X, rng.poisson(np.exp(scores / 3)).astype(np.float64)
+    return X, scores + rng.standard_t(3, n)
+
+
+def on_disk(n, d, suffix, folder, loss=None):
     """A numeric table with the target "y", written a block at a time."""
     import polars as pl
     from pyarrow import parquet
 
-    X, y = raw(min(n, 500_000), d)
+    X, y = (raw if loss is None else partial(drawn, raw, loss))(min(n, 500_000), d)
     block = pl.DataFrame(X).with_columns(y=y)
     path = Path(folder, f"table.{suffix}")
     with path.open("wb") as file:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import report
+from benchmarks import glm, report
 from benchmarks.cases import CASES
 from benchmarks.contenders import row_weights
 from benchmarks.worker import Worker, store_table
@@ -30,12 +30,14 @@ def objective(case, table, answer):
     if not isinstance(answer, tuple):
         return answer
     (X, y), coef = table, np.asarray(answer[0], np.float64)
-    errors = np.asarray(X @ coef + answer[1] - y)
-    weights = row_weights(y) if "weighted" in case.label else None
+    scores = np.asarray(X @ coef + answer[1])
+    if case.loss != "squared":
+        loss = glm.mean_loss(case.loss, scores, y)
+    else:
+        weights = row_weights(y) if "weighted" in case.label else None
+        loss = np.average((scores - y) ** 2, weights=weights)
     l2, l1 = (case.penalty.get(name, 0) for name in ("l2", "l1"))
-    return float(
-        np.average(errors**2, weights=weights) + l2 * (coef**2).sum() + l1 * abs(coef).sum()
-    )
+    return float(loss + l2 * (coef**2).sum() + l1 * abs(coef).sum())
 
 
 def measure(case):

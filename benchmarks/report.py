@@ -18,6 +18,8 @@ _PACKAGES = (
     "scikit-learn",
     "scikit-learn-intelex",
     "glum",
+    "snapml",
+    "statsmodels",
     "jax",
     "polars",
     "pandas",
@@ -81,7 +83,7 @@ def _table(group, rows):
 def _chart(groups):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    figure = Figure(figsize=(7, 5.5), layout="constrained")
     ax = figure.subplots()
     for group, rows in groups.items():
         ax.scatter(list(map(ratio, rows.values())), [group] * len(rows), color="#0072B2", alpha=0.7)

@@ -1,4 +1,4 @@
-"""Programs that are timed as whole processes. Each prints its model's MSE."""
+"""Programs that are timed as whole processes. Each prints its model's mean loss."""
 
 _SMALL_TABLE = """
 import numpy as np
@@ -16,6 +16,7 @@ print(np.mean((SGDRegressor().fit(X, y).predict(X) - y) ** 2))
 )
 
 FILE_FIT = "import sys, fastgd; print(fastgd.solve(fastgd.scan(sys.argv[1], 'y')).loss)"
+LOGISTIC_FILE_FIT = FILE_FIT.replace("'y')", "'y'), loss='logistic'")
 PANDAS_FIT = """
 import sys, pandas as pd
 from sklearn.linear_model import LinearRegression

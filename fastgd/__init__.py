@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from fastgd import losses, old_pickles, reference, schedules
 from fastgd.api.fit import Fit, load
+from fastgd.api.gradient import gradient
 from fastgd.api.minimize import Minimum, minimize
-from fastgd.api.solve import gradient, solve
+from fastgd.api.solve import solve
 from fastgd.errors import ConvergenceWarning, DivergenceError, SeparationWarning, needs_extra
 
 if TYPE_CHECKING:

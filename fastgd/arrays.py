@@ -69,6 +69,16 @@ def column_names(X: Data) -> tuple[str, ...] | None:
     return names
 
 
+def named_columns(given: Data, present: Sequence[str] | None, option: str) -> list[str]:
+    """The columns that an option names, or none if it holds values of its own."""
+    names = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(name, str) for name in names):
+        return []
+    if present is None:
+        raise ValueError(f"{option} names the column {given!r}, but X is not a table")
+    return list(names)
+
+
 def select_columns(X: Data, names: Sequence[str] | None) -> Data:
     """A frame's columns, in the order of `names`. Anything else is matched by position."""
     present = column_names(X)

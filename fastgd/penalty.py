@@ -43,6 +43,11 @@ class Penalty:
             params[..., :-1] = params[..., :-1].clip(self.lower, self.upper)
         return params
 
+    def balanced(self, params: np.ndarray) -> np.ndarray:
+        """Make each parameter sum to zero over the classes, unless it has corners."""
+        is_free = (self.l1 == 0) & (self.lower == -math.inf) & (self.upper == math.inf)
+        return params - params.mean(axis=0) * np.append(np.full(params.shape[1] - 1, is_free), True)
+
     def _each(self, change: Callable[[Strength, float], Strength]) -> "Penalty":
         """`change` gets each field, and its value for a parameter that is free."""
         return Penalty(
@@ -65,7 +70,7 @@ class Penalty:
         return Penalty(self.l2 * unit * unit, self.l1 * unit, lower, upper)
 
     def slopes(self, w: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The objective's just below w and just above, given the gradient of all but its l1 term."""
+        """The objective's just below w and just above, given the gradient without the l1 term."""
         below = gradient + np.where(w > 0, self.l1, -self.l1)
         above = gradient + np.where(w < 0, -self.l1, self.l1)
         if self.has_bounds:

@@ -22,6 +22,8 @@ class Target:
 
     loss: Loss = Squared()  # noqa: RUF009  (it is frozen)
     classes: np.ndarray | None = None
+    trusts_shares: bool = False
+    """Whether to leave their range unchecked. One outside it makes the loss NaN."""
 
     @property
     def takes_labels(self) -> bool:
@@ -83,7 +85,7 @@ class Target:
         """Each label's position among the classes, or the numbers themselves once checked."""
         classes = self.classes
         if classes is None or (y.dtype.kind == "f" and self.takes_shares):
-            if not self.loss.allows(np.array([y.min(), y.max()])).all():
+            if not self.trusts_shares and not self.loss.allows(np.array([y.min(), y.max()])).all():
                 require_finite(y, "y")
                 _refuse(y, self.loss.allows(y), f"but it must be {self.loss.domain}")
             return y

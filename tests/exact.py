@@ -1,4 +1,4 @@
-"""Exact solvers that share no code with fastgd. They work on an orthonormal basis of the columns."""
+"""Exact solvers that share no code with fastgd. They work on an orthonormal basis."""
 
 import numpy as np
 from scipy import linalg, optimize, sparse, special

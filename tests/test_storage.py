@@ -97,8 +97,10 @@ def test_a_model_is_checked_against_its_schema(tmp_path, change, message):
 
 
 def test_a_later_version_migrates_an_earlier_file():
-    later = replace(saved.FORMAT, migrations=[lambda fields: fields | {"loss": 7.0}])
-    assert (later.version, later.read(STORED / "model-1.json").loss) == (2, 7)
+    later = replace(
+        saved.FORMAT, migrations=[*saved.FORMAT.migrations, lambda old: old | {"loss": 7.0}]
+    )
+    assert (later.version, later.read(STORED / "model-1.json").loss) == (3, 7)
 
 
 def rows(d, n=60, start=0):

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from fastgd.api import options
-from fastgd.api.solve import warn_unless_converged
+from fastgd.api.warn import warn_unless_converged
 from fastgd.arrays import Data, as_floats, require_finite
 from fastgd.progress import Progress
 from fastgd.schedules import LearningRate

@@ -17,7 +17,7 @@ from fastgd.targets import Target
 
 T = TypeVar("T")
 ByColumn: TypeAlias = float | Sequence[float | None] | np.ndarray | Mapping[Any, float] | None
-"""One number for all columns, one for each, or some by name or position, with `...` for the rest."""
+"""One number, one for each column, or some by name or position, with `...` for the rest."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,13 @@ def as_fixed_loss(loss: str | Loss) -> Loss:
     return chosen
 
 
-def for_coef(read: Callable[[Target], T], loss: Loss, coef: Data) -> T:
+def for_coef(read: Callable[[Target], T], loss: Loss, coef: Data, trusts_shares: bool = False) -> T:
     """Read labels as positions among the classes that `coef` has, if they can be."""
     if isinstance(loss, Logistic):
         k = max(2, np.shape(coef)[1] if np.ndim(coef) == 2 else 1)
-        with suppress(ValueError):
-            return read(Target(Softmax(k) if k > 2 else loss, np.arange(k)))
+        for trusts in (True, False) if trusts_shares and k == 2 else (False,):
+            with suppress(ValueError):  # a fault that is not in the labels comes up again
+                return read(Target(Softmax(k) if k > 2 else loss, np.arange(k), trusts))
     return read(Target(loss))
 
 
@@ -150,8 +151,8 @@ def _number(option: str, value: Data, default: float) -> float:
     value = value.item() if isinstance(value, np.ndarray) else value
     if value is None and default:
         return default
-    if isinstance(value, float | Real) and not isinstance(value, bool):
-        if value == default or (math.isfinite(value) and (default or float(value) >= 0)):
-            return float(value)
+    is_number = isinstance(value, float | Real) and not isinstance(value, bool)
+    if is_number and (value == default or (math.isfinite(value) and (default or value >= 0))):
+        return float(value)
     wanted = "a finite number or None" if default else "a finite number, zero or more"
     raise ValueError(f"{option} must be {wanted}; got {value!r}")

@@ -1,4 +1,4 @@
-"""How good predictions are: accuracy for labels, and else the share of the loss that is explained."""
+"""Scores of predictions: accuracy for labels, and else the share of the loss that is explained."""
 
 import numpy as np
 

@@ -1,7 +1,6 @@
-"""`solve` and `gradient`."""
+"""`solve`."""
 
 import os
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -11,19 +10,16 @@ from typing import Literal
 import numpy as np
 
 from fastgd.api import options
-from fastgd.api.fit import Fit, split
+from fastgd.api.fit import Fit
 from fastgd.api.objective import (
     ByColumn,
     FittedHuber,
     PenaltyOptions,
-    as_fixed_loss,
     as_loss,
     as_plain,
-    for_coef,
 )
-from fastgd.arrays import Data, is_scan
-from fastgd.blocks.dense import Dense
-from fastgd.errors import ConvergenceWarning, SeparationWarning
+from fastgd.api.warn import warn_of_separation, warn_unless_converged
+from fastgd.arrays import Data, is_scan, named_columns
 from fastgd.kernels import threads
 from fastgd.losses import Loss
 from fastgd.progress import Progress
@@ -35,13 +31,12 @@ from fastgd.solvers.methods import finish
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.run import Run
 from fastgd.solvers.separation import separated_columns
-from fastgd.solvers.state import Path, Plan, State, Tol
+from fastgd.solvers.state import Path, State, Tol
 from fastgd.solvers.watchers import PATIENCE, Validation, restore_best, show_epochs
-from fastgd.sources.base import Access, Given, Source
+from fastgd.sources.base import Access, Given
 from fastgd.sources.opening import open_held_out, open_source
 from fastgd.targets import Target
 
-_SHOWN_COLUMNS = 8
 _NO_PROGRESS = "rounding keeps it from showing that it is within tol. Raise tol, or add some l2"
 
 
@@ -185,7 +180,7 @@ def solve(
     if saved is not None:
         saved.remove()
     if separated is not None:
-        _warn_of_separation(fit, separated)
+        warn_of_separation(fit, separated)
     warn_unless_converged(state, plan, _NO_PROGRESS)
     return fit
 
@@ -194,7 +189,7 @@ def _result(run: Run, has_offset: bool) -> Fit:
     state, problem, source = run.state, run.problem, run.problem.source
     loss = float(problem.mean_loss(state.params).mean()) if state.loss is None else state.loss
     if run.plan.learning_rate == "auto" and problem.loss.n_scores > 1:
-        state = replace(state, params=problem.balanced(state.params))
+        state = replace(state, params=problem.penalty.balanced(state.params))
     return Fit.of(
         state,
         loss,
@@ -208,24 +203,15 @@ def _result(run: Run, has_offset: bool) -> Fit:
     )
 
 
-def _warn_of_separation(fit: Fit, positions: list[int]) -> None:
-    columns = tuple(fit.feature_names[j] if fit.feature_names else j for j in positions)
-    shown = ", ".join(map(repr, columns[:_SHOWN_COLUMNS]))
-    shown += f" and {len(columns) - _SHOWN_COLUMNS} more" * (len(columns) > _SHOWN_COLUMNS)
-    cause = f"column{'s' * (len(columns) > 1)} {shown}" if columns else "the intercept"
-    what = "zeros of y" if fit.classes is None else "classes"
-    message = (
-        f"the {what} are separated, in all rows or some, by {cause}. The loss would fall for ever "
-        "as coefficients grew, so their sizes mean nothing. Add some l2, or leave those columns out."
-    )
-    warnings.warn(SeparationWarning(message, columns), stacklevel=3)
-
-
 def _held_out(validation: Data, offset: Data) -> tuple[Given | None, float]:
     """The rows to judge by, or the share of X's to hold out."""
     if isinstance(validation, tuple | list) and len(validation) in (2, 3):
         X, y, *own = validation
-        if offset is not None and not own and not is_scan(X):
+        if (
+            offset is not None
+            and not own
+            and not (is_scan(X) or named_columns(offset, (), "offset"))
+        ):
             raise ValueError("with an offset, validation must be (X, y, offset) or a fraction")
         return Given(X, y, None, own[0] if own else offset), 0.0
     if validation is not None and not options.is_share(validation):
@@ -233,61 +219,3 @@ def _held_out(validation: Data, offset: Data) -> tuple[Given | None, float]:
             f"validation must be (X, y) or a fraction between 0 and 1; got {validation!r}"
         )
     return None, validation or 0.0
-
-
-def warn_unless_converged(state: State, plan: Plan, when_stuck: str) -> None:
-    if state.stop_reason == "plateau" and plan.batch_size is None:
-        advice = when_stuck
-    elif state.stop_reason == "plateau":
-        advice = (
-            "the noise of this constant rate keeps it from the optimum. Lower or decay the rate"
-        )
-    elif state.stop_reason == "max_epochs" and plan.tol is not None:
-        advice = "it had not reached the optimum. Raise n_epochs"
-    else:
-        return
-    if plan.learning_rate != "auto":
-        advice += ', or use learning_rate="auto"'
-    elif plan.batch_size is not None:
-        advice += ', or use method="batch"'
-    message = f"the descent did not converge in {state.n_epochs} epochs: {advice}."
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
-
-
-def gradient(
-    X: Data,
-    y: Data,
-    coef: Data,
-    intercept: Data = 0.0,
-    *,
-    loss: str | Loss = "squared",
-    sample_weight: Data = None,
-    offset: Data = None,
-) -> tuple[float, np.ndarray, float | np.ndarray]:
-    """The mean loss and its derivatives by `coef` and `intercept`, in one pass over X.
-
-    Dense float32 rows are multiplied in float32, and summed across blocks in float64. With several
-    targets the loss is their mean, and each target gets the gradient of its own. Labels may be
-    positions among the classes, and then not every class has to be there.
-    """
-
-    def open_for(target: Target) -> Source:
-        given = Given(X, y, sample_weight, offset)
-        return open_source(given, Access(threads.available(), target=target))
-
-    with (
-        closing(for_coef(open_for, as_fixed_loss(loss), coef)) as source,
-        np.errstate(all="ignore"),
-    ):
-        problem = Problem(source, source.target.loss)
-        n_rows = source.n_targets * problem.loss.n_scores
-        params = options.as_params(coef, intercept, source.n_columns, n_rows)
-        if isinstance(dense := source.block, Dense):
-            dense.arithmetic = dense.X.dtype
-        value, slope = problem.loss_and_gradient(params)
-        if not np.isfinite(value.sum()):
-            problem.find_bad_values()
-            if isinstance(dense, Dense):  # float32 may have overflowed where float64 does not
-                dense.arithmetic = np.float64
-                value, slope = problem.measure(params)
-    return float(value.sum()) / len(value), *split(slope)

@@ -5,13 +5,12 @@ intercept. A *point* is parameters whose intercept is the score at a `centre`, i
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from fastgd.arrays import Matrix, is_sparse
 from fastgd.blocks.moments import Moments, Spread
+from fastgd.blocks.samples import RareFlags, Sample
 from fastgd.kernels.simd import aligned_zeros, padded
 from fastgd.kernels.updates import SCALARS, Iterate, Update
 from fastgd.losses import Loss
@@ -29,30 +28,6 @@ class Transform(NamedTuple):
     basis: np.ndarray
     stays_sparse: bool
     """If so, only `columns` and those that every row stores may have a centre."""
-
-
-@dataclass
-class Sample:
-    """Pieces of X, and of the targets, weights and offsets with their rows along the last axis."""
-
-    pieces: list[tuple["Matrix | None", np.ndarray, np.ndarray | None, np.ndarray | None]]
-
-    def __add__(self, other: "Sample") -> "Sample":
-        return Sample(self.pieces + other.pieces)
-
-    def joined(self) -> "Sample":
-        """In one piece."""
-        if len(self.pieces) == 1:
-            return self
-        (Xs, *beside), X = zip(*self.pieces, strict=True), self.pieces[0][0]
-        Y, weights, offset = (
-            each[0] if each[0] is None else np.concatenate(each, -1) for each in beside
-        )
-        if is_sparse(X):
-            from scipy.sparse import vstack
-
-            return Sample([(vstack(Xs, format="csr"), Y, weights, offset)])
-        return Sample([(X if X is None else np.concatenate(Xs), Y, weights, offset)])
 
 
 class Block(ABC):
@@ -202,14 +177,14 @@ class Block(ABC):
         """The same rows, where some scores cost nothing."""
         raise self._refusal(_OTHER_LOSSES)
 
-    def sample(self, share: float, with_x: bool) -> Sample:
-        """That share of the rows that have weight, evenly spread, and at least one."""
+    def sample(self, share: float, with_x: bool, rare: RareFlags | None = None) -> Sample:
+        """That share of the rows that have weight; and more with `rare` flags, at less weight."""
         raise self._refusal(_OTHER_LOSSES)
 
     def newton_steps(
         self, loss: Loss, l2: np.ndarray, intercept: float | None, enough: float, n_steps: int
     ) -> tuple[np.ndarray, np.ndarray, float] | None:
-        """As `kernels.small_newton`: the parameters and the loss after each step, and the last gain.
+        """As `kernels.small_newton`: each step's parameters and loss, and the last gain.
 
         It starts from that intercept, or fits none. None if it gave up, or has no such short cut.
         """

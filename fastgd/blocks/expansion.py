@@ -13,6 +13,7 @@ from fastgd.losses import Loss
 
 _LEAST_CURVATURE = 1e-12  # of the typical one. It keeps a gradient's rounding from making a step.
 _SATURATED = 1e-9  # of the typical curvature: a row that has all but stopped caring for its score
+_DEEP = 30  # a score at which the curvature of a link has fallen to that least one
 _LOCAL = 0.5  # of a score's reach: a move over which a curvature can be trusted
 
 
@@ -28,11 +29,17 @@ class Expansion:
     damping: float = 0.0
     """No row by itself asks for a move of more than its reach over this."""
     unexplained: float = 1.0
-    """The share of the constant model's loss that is left. Gradients and their rounding fall too."""
+    """The share of the constant model's loss that is left. Rounding falls with it."""
 
     def _curvatures(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         least = _LEAST_CURVATURE * self.curvature * self.unexplained
-        own = np.maximum(self.loss.curvature(scores, y), least * self.loss.counts(scores))
+        if (own := self.loss.curvature(scores, y)).min() < least:
+            # A score that has run far can go as far again. Holding it would hold all of its
+            # columns.
+            depth = (
+                scores.max(axis=0) - scores if len(scores) > 1 else scores * self.loss.can_separate
+            )
+            own = np.maximum(own, least / np.maximum(1, (depth / _DEEP) ** 2))
         if not self.damping:
             return own
         slopes = self.loss.value_and_derivative(scores, y)[1]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.arrays import Matrix, read_only, require_finite
-from fastgd.blocks.base import Block, Sample
+from fastgd.blocks.base import Block
 from fastgd.blocks.moments import Spread
+from fastgd.blocks.samples import RareFlags, Sample, by_chance, evenly_spread
 from fastgd.kernels import softmax
 from fastgd.kernels.rows import Rows, SparseRows
 from fastgd.kernels.simd import aligned_zeros
@@ -103,7 +104,7 @@ class HostBlock(Block):
         if loss.n_scores == 1:
             return super().steps(params, order, rates, loss, update)
         table, by_class = None, softmax.to_lanes(params)
-        if update.l1 is not None or update.bounds is not None or np.ndim(update.l2):
+        if update.l1 is not None or update.bounds is not None or isinstance(update.l2, np.ndarray):
             table, update = by_column(update, self.n_columns), update._replace(l2=None)
         update = update._replace(l2=update.l2 or 0.0, l1=None, bounds=None)
         moves = aligned_zeros((min(update.batch_size, order.shape[1]), by_class.shape[1]))
@@ -196,16 +197,18 @@ class HostBlock(Block):
         weights, offset = loss.without(is_dropped, self.target, weights, self.offset)
         return type(self)(self.X, self.Y, weights, self.n_threads, offset)
 
-    def sample(self, share: float, with_x: bool) -> Sample:
+    def sample(self, share: float, with_x: bool, rare: RareFlags | None = None) -> Sample:
         if share >= 1 and not with_x:
             return Sample([(None, self.Y, self.weights, self.offset)])
-        counted = None if self.weights is None else np.flatnonzero(self.weights)
-        n = self.n_rows if counted is None else len(counted)
-        size = min(n, math.ceil(share * n))
-        starts = np.arange(size + 1) * n // max(size, 1)  # one row from each of these runs
-        rows = starts[:-1] + _scrambled(starts[:-1]) % (starts[1:] - starts[:-1])
-        rows = rows if counted is None else counted[rows]
-        return Sample([(self._copy_rows(rows) if with_x else None, *self._beside_rows(rows))])
+        if rare is None:
+            rows = evenly_spread(self.n_rows, self.weights, share)
+            return Sample([(self._copy_rows(rows) if with_x else None, *self._beside_rows(rows))])
+        flags = self.with_columns(rare.columns).X
+        rows, chances = by_chance(flags, rare.chances, self.weights, share)
+        Y, _, offset = self._beside_rows(rows)
+        return Sample(
+            [(self._copy_rows(rows), Y, self._row_weights(rows) * share / chances, offset)]
+        )
 
     def weighted_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
         weights = np.ones(self.n_rows) * self._row_weights()
@@ -252,9 +255,3 @@ class HostBlock(Block):
         cuts[-1] = n_rows
         calls = [cuts[c * n_parts : (c + 1) * n_parts + 1] for c in range(n_calls)]
         return Parts(self.n_threads, n_parts, calls)
-
-
-def _scrambled(numbers: np.ndarray) -> np.ndarray:
-    """As good as random for picking rows, and far quicker than seeding a generator."""
-    mixed = (numbers + 1) * 0x1E3779B97F4A7C15
-    return ((mixed ^ mixed >> 29) * 0x3F58476D1CE4E5B9) >> 33

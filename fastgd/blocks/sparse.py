@@ -12,7 +12,7 @@ from fastgd.blocks.moments import Moments, Spread
 from fastgd.kernels import softmax, sparse
 from fastgd.kernels.blas import dots, product
 from fastgd.kernels.rows import Linear, SparseRows
-from fastgd.kernels.simd import aligned_zeros
+from fastgd.kernels.simd import aligned_zeros, padded
 from fastgd.kernels.sparse_steps import sparse_steps
 from fastgd.kernels.updates import Iterate, Update, by_column
 from fastgd.lazy import cached_property
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray
 
 _ENTRY_WORK = 8  # a stored value costs about as much as this many dense ones
+# With more columns, reading X twice costs less than coefficients and sums that evict each other.
+_CACHED_COLUMNS, _TILE_ROWS = 2**18, 128
 _NEARLY_FULL = 1 - 1e-6  # of the weight. Without centring, such a column's variance would cancel.
 _WHOLE = 1 - 1e-10  # a share of the weight that is all of it, but for rounding in its sum
 _STORED_ZERO = 1e-300  # SciPy's sums drop true zeros
@@ -88,8 +90,10 @@ class Sparse(HostBlock):
         models = Linear(np.ascontiguousarray(point), intercept, shift)
         n_threads, n_parts, calls = self._split_entries(k * d, k * self.row_work)
         parts = np.zeros((n_parts, k, d + 2))
+        height = _TILE_ROWS if d <= _CACHED_COLUMNS else self.n_rows // n_parts + 16
+        scratch = np.empty((n_parts, padded(min(height, self.n_rows))))
         for bounds in calls:
-            sparse.sum_parts.across(n_threads, rows, bounds, models, loss.compiled, parts)
+            sparse.sum_parts.across(n_threads, rows, bounds, models, loss.compiled, scratch, parts)
         sums: np.ndarray = parts[0]
         for part in parts[1:]:  # in place: on a million columns, fresh memory is a cost
             sums += part
@@ -112,6 +116,21 @@ class Sparse(HostBlock):
         if centre is not None:
             sums[:, :-2] -= sums[:, -2:-1] * centre
         return sums
+
+    def with_columns(self, columns: np.ndarray) -> HostBlock:
+        """They must be in order."""
+        (n, d), kind = self.X.shape, self.X.indices.dtype
+        places, indptr = np.full(d, -1, kind), np.zeros(n + 1, kind)
+        places[columns] = np.arange(len(columns))
+        n_threads, _, calls = self._split(n, self.row_work, 16)
+        for bounds in calls:
+            sparse.count_kept.across(n_threads, self._csr, places, bounds, indptr[1:])
+        size = np.cumsum(indptr, out=indptr)[-1]
+        kept = np.empty(size, self.X.dtype), np.empty(size, kind), indptr
+        for bounds in calls:
+            sparse.copy_kept.across(n_threads, self._csr, places, bounds, kept)
+        X = type(self.X)(kept, shape=(n, len(columns)))
+        return Sparse(X, self.Y, self.weights, self.n_threads, self.offset)
 
     def _shift(self, centre: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The part of a centre that kernels subtract from stored values, and the rest."""

@@ -4,13 +4,25 @@ from typing import Protocol
 
 from fastgd.kernels.compiling import compiled_as, inlined
 from fastgd.kernels.exp_log import exp, log, log1p, sqrt
-from fastgd.kernels.simd import Values, clamp, sign
+from fastgd.kernels.simd import Values, clamp, nan_unless_zero, sign
 
-__all__ = ["Values", "clamp", "exp", "log", "log1p", "sign", "soft_threshold", "sqrt"]
+__all__ = [
+    "Values",
+    "clamp",
+    "exp",
+    "log",
+    "log1p",
+    "nan_unless_zero",
+    "sign",
+    "soft_threshold",
+    "sqrt",
+]
 
 
 class CompiledLoss(Protocol):
     """A named tuple of a loss's numbers, whose class holds its formula: see `Loss.compiled`."""
+
+    is_costly: bool
 
     def formula(self, score: Values, y: Values) -> tuple[Values, Values]: ...
 
@@ -19,6 +31,12 @@ class CompiledLoss(Protocol):
 def value_and_derivative(loss: CompiledLoss, score: Values, y: Values) -> tuple[Values, Values]:
     """The loss of a row, and its derivative by the score. Only the loss in use is compiled."""
     return loss.formula(score, y)
+
+
+@compiled_as(lambda kind: (lambda _: True) if kind.instance_class.is_costly else lambda _: False)
+def is_costly(loss: CompiledLoss) -> bool:
+    """Whether its formula takes as long as reading a short row."""
+    return loss.is_costly
 
 
 @inlined

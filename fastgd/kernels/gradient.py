@@ -8,7 +8,7 @@ import numpy as np
 from numba import prange
 
 from fastgd.kernels.compiling import Kernel, by_layout, inlined
-from fastgd.kernels.elementwise import CompiledLoss, value_and_derivative
+from fastgd.kernels.elementwise import CompiledLoss, is_costly, value_and_derivative
 from fastgd.kernels.quads import (
     Quad,
     Vectors,
@@ -21,7 +21,7 @@ from fastgd.kernels.quads import (
     scaled,
     spaced,
 )
-from fastgd.kernels.rows import Linear, Rows, of_target
+from fastgd.kernels.rows import Linear, Rows, SparseRows, of_target
 from fastgd.kernels.simd import (
     Vector,
     item,
@@ -43,6 +43,8 @@ Width = tuple[int, ...]
 
 _STREAM_AHEAD_BYTES = 1536
 _NARROW_AHEAD_BYTES = 4096
+_DOT_AHEAD_BYTES = 8192
+_SHORT_BYTES, _RUN = 320, 32
 
 
 @inlined
@@ -146,6 +148,8 @@ def _sum_c_order(
 ) -> tuple[float, float]:
     """With a `width`, rows go one to a lane, and their count is a multiple of the lanes."""
     if width is None:
+        if is_costly(loss) and rows.X.shape[1] * model.coef.itemsize <= _SHORT_BYTES:
+            return _sum_runs(rows, span, model, loss, gradient, scratch)
         return sum_rows(rows, None, span, model, loss, gradient)
     (X, y, weights, offset), (coef, intercept, centre), d = rows, model, len(width)
     derivative_sums = loss_sums = zero = zeros_for(coef)
@@ -202,6 +206,75 @@ def dot_columns(X: np.ndarray, start: int, m: int, model: Linear, out: np.ndarra
             add_combination(out, i, runs, factors)
 
 
+@inlined
+def to_derivatives(
+    rows: Rows | SparseRows,
+    start: int,
+    m: int,
+    intercept: np.ndarray | float,
+    loss: CompiledLoss,
+    dots: np.ndarray,
+) -> tuple[Vector, Vector]:
+    """Turn m rows' dot products into weighted derivatives. Returns their sums, and the losses'."""
+    derivative_sums = loss_sums = zero = zeros_for(dots)
+    for i in range(0, m, lanes(zero)):
+        prefetch(rows.y, start + m + i)
+        scores = load(dots, i, zero) + _run_of(rows.offset, 0, start + i, m - i, zero) + intercept
+        targets = load_first(rows.y, start + i, zero, m - i)
+        values, derivatives = value_and_derivative(loss, scores, targets)
+        weight = _run_of(rows.weights, 1, start + i, m - i, zero)
+        derivatives = keep_first(weight * derivatives, m - i)
+        store(dots, i, derivatives)
+        derivative_sums += derivatives
+        loss_sums += keep_first(weight * values, m - i)
+    return derivative_sums, loss_sums
+
+
+@inlined
+def dot_rows(X: np.ndarray, start: int, m: int, model: Linear, out: np.ndarray) -> None:
+    """As `dot_columns`, for C order."""
+    d, zero = X.shape[1], zeros_for(model.coef)
+    ahead = max(4 * d, _DOT_AHEAD_BYTES // X.itemsize)
+    for i in range(0, m, 4):
+        rows, dots = scaled(spaced(i, 1, m - 1), d, start * d), (zero, zero, zero, zero)
+        for j in range(0, d, lanes(zero)):
+            prefetch_quad(X, rows, j + ahead)
+            runs = load_rows(X, rows, j, model.centre, zero)
+            dots = plus_products(dots, runs, load(model.coef, j, zero))
+        store(out, i, totals(dots))
+
+
+@inlined
+def _sum_runs(
+    rows: Rows,
+    span: tuple[int, int],
+    model: Linear,
+    loss: CompiledLoss,
+    gradient: np.ndarray,
+    scratch: np.ndarray,
+) -> tuple[float, float]:
+    """Short rows under a costly loss, which then gets whole vectors of scores instead of four."""
+    X, d, zero = rows.X, rows.X.shape[1], zeros_for(model.coef)
+    derivative_sums = loss_sums = zero
+    ahead = _DOT_AHEAD_BYTES // X.itemsize + _RUN * d
+    for start in range(span[0], span[1], _RUN):
+        m = min(_RUN, span[1] - start)
+        dot_rows(X, start, m, model, scratch)
+        derivatives, values = to_derivatives(rows, start, m, model.intercept, loss, scratch)
+        derivative_sums, loss_sums = derivative_sums + derivatives, loss_sums + values
+        for j in range(0, d, lanes(zero)):
+            first = second = zero
+            for i in range(0, m, 4):
+                quad = scaled(spaced(i, 1, m - 1), d, start * d)
+                prefetch(X, quad[0] + j + ahead)  # half of a later run, so that memory never idles
+                prefetch(X, quad[1] + j + ahead)
+                a, b, c, e = load_rows(X, quad, j, model.centre, zero)
+                first += a * item(scratch, i) + b * item(scratch, i + 1)
+                second += c * item(scratch, i + 2) + e * item(scratch, i + 3)
+            store(gradient, j, load(gradient, j, zero) + first + second)
+    return total(derivative_sums), total(loss_sums)
+
+
 def _sum_fortran_order(
     rows: Rows,
     width: Width | None,
@@ -212,20 +285,10 @@ def _sum_fortran_order(
     scratch: np.ndarray,
 ) -> tuple[float, float]:
     """The scores come from memory, and then the gradient from cache."""
-    (X, y, weights, offset), (start, stop) = rows, span
+    X, (start, stop), zero = rows.X, span, zeros_for(model.coef)
     m, d = stop - start, X.shape[1]
-    derivative_sums = loss_sums = zero = zeros_for(model.coef)
     dot_columns(X, start, m, model, scratch)
-    for i in range(0, m, lanes(zero)):
-        prefetch(y, stop + i)
-        scores, targets = load(scratch, i, zero), load_first(y, start + i, zero, m - i)
-        scores += _run_of(offset, 0, start + i, m - i, zero) + model.intercept
-        values, derivatives = value_and_derivative(loss, scores, targets)
-        weight = _run_of(weights, 1, start + i, m - i, zero)
-        derivatives = keep_first(weight * derivatives, m - i)
-        store(scratch, i, derivatives)
-        derivative_sums += derivatives
-        loss_sums += keep_first(weight * values, m - i)
+    sums = to_derivatives(rows, start, m, model.intercept, loss, scratch)
     for j in range(0, d, 4):
         columns, dots = spaced(j, 1, d - 1), (zero, zero, zero, zero)
         upcoming = scaled(columns, len(X), stop)
@@ -235,7 +298,7 @@ def _sum_fortran_order(
             runs = _load_columns(X, columns, start, i, m, model.centre, zero)
             dots = plus_products(dots, runs, load(scratch, i, zero))
         store(gradient, j, totals(dots))
-    return total(derivative_sums), total(loss_sums)
+    return total(sums[0]), total(sums[1])
 
 
 _sum_tile = by_layout(_sum_c_order, _sum_fortran_order)

@@ -4,25 +4,11 @@ import numpy as np
 from numba import prange
 
 from fastgd.kernels.compiling import Kernel, by_layout
-from fastgd.kernels.gradient import dot_columns, load_rows, rows_ahead
-from fastgd.kernels.quads import plus_products, prefetch_quad, scaled, spaced
+from fastgd.kernels.gradient import dot_columns, dot_rows, rows_ahead
 from fastgd.kernels.rows import Linear, peek
-from fastgd.kernels.simd import lanes, load, prefetch, store, totals, zeros_for
+from fastgd.kernels.simd import prefetch
 
-
-def _dot_rows(X: np.ndarray, start: int, m: int, model: Linear, out: np.ndarray) -> None:
-    d, zero = X.shape[1], zeros_for(model.coef)
-    ahead = max(4 * d, 8192 // X.itemsize)
-    for i in range(0, m, 4):
-        rows, dots = scaled(spaced(i, 1, m - 1), d, start * d), (zero, zero, zero, zero)
-        for j in range(0, d, lanes(zero)):
-            prefetch_quad(X, rows, j + ahead)
-            runs = load_rows(X, rows, j, model.centre, zero)
-            dots = plus_products(dots, runs, load(model.coef, j, zero))
-        store(out, i, totals(dots))
-
-
-_dot_tile = by_layout(_dot_rows, dot_columns)
+_dot_tile = by_layout(dot_rows, dot_columns)
 
 
 @Kernel

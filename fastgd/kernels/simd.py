@@ -1,7 +1,7 @@
 """SIMD vectors as Numba values, so that kernels need not rely on the auto-vectoriser.
 
-Vectors support `+`, `-`, `*` and `/`, with each other and with scalars, and `vector[lane]`. Loads and
-stores take a contiguous array and a flat index, and check no bounds.
+Vectors support `+`, `-`, `*` and `/`, with each other and with scalars, and `vector[lane]`. Loads
+and stores take a contiguous array and a flat index, and check no bounds.
 """
 
 import math
@@ -356,6 +356,17 @@ def sign(value: Values) -> Values:
     return np.sign(value)
 
 
+def nan_unless_zero(flag: Values, value: Values) -> Values:
+    """Lets a sum show a bad input, with no pass to look for one."""
+    return np.where(flag == 0, value, np.nan)[()]  # type: ignore[return-value]
+
+
+def _emit_nan_unless_zero(e: Emitter) -> ir.Value:
+    flag, value = e.values
+    is_zero = e.builder.fcmp_ordered("==", flag, ir.Constant(flag.type, None))
+    return e.builder.select(is_zero, value, ir.Constant(value.type, math.nan))
+
+
 def _emit_clamp(e: Emitter) -> ir.Value:
     result = e.values[0]
     for beyond, limit in (("<", e.argument(1, e.result)), (">", e.argument(2, e.result))):
@@ -397,6 +408,8 @@ _define_arithmetic("fmul", operator.mul, operator.imul)
 _define_arithmetic("fdiv", operator.truediv)
 type_callable(clamp)(lambda _: lambda value, low, high: value)
 lower(clamp, _emit_clamp, types.Any, types.Any, types.Any)
+type_callable(nan_unless_zero)(lambda _: lambda flag, value: value)
+lower(nan_unless_zero, _emit_nan_unless_zero, types.Any, types.Any)
 type_callable(sign)(lambda _: lambda value: value)
 lower(sign, _emit_sign, types.Any)
 type_callable(operator.getitem)(

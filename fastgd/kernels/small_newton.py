@@ -100,7 +100,7 @@ def small_newton(
     hessian: np.ndarray,
     trail: np.ndarray,
 ) -> tuple[int, float]:
-    """Step from `w` until a step that moves no score far would gain under `enough` of the objective.
+    """Step from `w` until a step moves no score far, and gains under `enough` of the objective.
 
     `rows.X` has a row for each parameter. All are padded to whole vectors, and the weights add up
     to 1. `trail` gets each step's parameters and loss. Returns their number, or 0 if it gave up;

@@ -28,7 +28,7 @@ from fastgd.kernels.simd import (
     zeros_for,
 )
 from fastgd.kernels.sparse import entries, shifted_entry
-from fastgd.kernels.updates import Update, entry_penalty, proximal, rate_at
+from fastgd.kernels.updates import Update, entry_penalty, proximal, rate_at, uniform
 
 _NO_CLASS = -1e300
 TILE_ROWS = 32
@@ -304,7 +304,7 @@ def steps(
             prefetch_target(rows, peek(order, start + i + 8))
             _score_row(X, order[start + i], None, params, scale, moves[i])
             loss += _to_derivatives(rows, order[start + i], moves[i])
-        scale *= 1 - 2 * rate * update.l2
+        scale *= 1 - 2 * rate * uniform(update.l2)
         sweeps = table is not None and not update.by_entry
         if sweeps or not _LEAST_SCALE < abs(scale) < 1 / _LEAST_SCALE:
             _decay(params, scale, rate, table)

@@ -9,17 +9,14 @@ from numba import prange
 from numpy import uintp
 
 from fastgd.kernels.compiling import Kernel, inlined
-from fastgd.kernels.elementwise import CompiledLoss, value_and_derivative
-from fastgd.kernels.rows import Csr, Linear, SparseRows, of_target, offset_of, weight_of
-from fastgd.kernels.simd import item, prefetch
+from fastgd.kernels.elementwise import CompiledLoss
+from fastgd.kernels.gradient import to_derivatives
+from fastgd.kernels.rows import Csr, Linear, SparseRows, of_target, weight_of
+from fastgd.kernels.simd import item, total
 
 # Σs, Σs·(x − origin) and Σs·(x − origin)² over a column's stored values, with weights s. The origin
 # is its first value, which keeps a timestamp's variance from cancelling.
 COLUMN_SUMS = np.dtype([(name, np.float64) for name in ("origin", "weight", "first", "second")])
-
-_CACHED_COLUMNS = 2**16
-_ENTRIES_AHEAD = 48
-_TILE_ROWS = 4096
 
 
 @inlined
@@ -77,49 +74,86 @@ def _add_entries(
 
 
 @inlined
-def _sum_rows(
-    rows: SparseRows, span: range, model: Linear, loss: CompiledLoss, sums: np.ndarray
+def _sum_tile(
+    rows: SparseRows,
+    span: tuple[int, int],
+    model: Linear,
+    loss: CompiledLoss,
+    scratch: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    X, (coef, intercept, shift), derivative_sum, loss_sum = rows.X, model, 0.0, 0.0
-    is_wide, last = len(coef) > _CACHED_COLUMNS, len(X[1]) - 1
-    for row in span:
-        if is_wide:
-            for position in entries(X, row):
-                upcoming = item(X[1], min(position + _ENTRIES_AHEAD, last))
-                prefetch(coef, upcoming)
-                prefetch(sums, upcoming)
-        dot, weight = offset_of(rows.offset, row), weight_of(rows.weights, row)
-        for position in entries(X, row):
+    """Scores come first, so that the loss gets whole vectors, and `coef` has the cache."""
+    X, (coef, intercept, shift), (start, m) = rows.X, model, span
+    for i in range(m):
+        dot = 0.0
+        for position in entries(X, start + i):
             j, x = shifted_entry(X, position, shift)
             dot += x * coef[j]
-        value, derivative = value_and_derivative(loss, dot + intercept, item(rows.y, row))
-        _add_entries(X, entries(X, row), shift, weight * derivative, sums)
-        derivative_sum += weight * derivative
-        loss_sum += weight * value
-    sums[-2] += derivative_sum
-    sums[-1] += loss_sum
+        scratch[i] = dot
+    derivatives, values = to_derivatives(rows, start, m, intercept, loss, scratch)
+    for i in range(m):
+        _add_entries(X, entries(X, start + i), shift, scratch[i], sums)
+    sums[-2] += total(derivatives)
+    sums[-1] += total(values)
 
 
 @inlined
 def _sum_part(
-    rows: SparseRows, first: int, last: int, models: Linear, loss: CompiledLoss, sums: np.ndarray
+    rows: SparseRows,
+    span: tuple[int, int],
+    models: Linear,
+    loss: CompiledLoss,
+    scratch: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    for start in range(first, last, _TILE_ROWS):
+    for start in range(span[0], span[1], len(scratch)):
         for k in range(len(sums)):
-            target = of_target(rows, k)
             model = Linear(models.coef[k], item(models.intercept, k), models.centre)
-            _sum_rows(target, range(start, min(start + _TILE_ROWS, last)), model, loss, sums[k])
+            tile = start, min(len(scratch), span[1] - start)
+            _sum_tile(of_target(rows, k), tile, model, loss, scratch, sums[k])
 
 
 @Kernel
 def sum_parts(
-    rows: SparseRows, bounds: np.ndarray, models: Linear, loss: CompiledLoss, sums: np.ndarray
+    rows: SparseRows,
+    bounds: np.ndarray,
+    models: Linear,
+    loss: CompiledLoss,
+    scratch: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """Add the gradient and the loss of the rows between `bounds` to `sums[part, target]`."""
+    """Add the gradient and the loss of the rows between `bounds` to `sums[part, target]`.
+
+    Rows are taken as many at a time as `scratch[part]` holds.
+    """
     X, Y, weights, offset = rows  # a parallel loop cannot take nested tuples
     for p in prange(len(bounds) - 1):
         own = SparseRows(X, Y, weights, offset)
-        _sum_part(own, bounds[p], bounds[p + 1], models, loss, sums[p])
+        _sum_part(own, (bounds[p], bounds[p + 1]), models, loss, scratch[p], sums[p])
+
+
+@Kernel
+def count_kept(X: Csr, places: np.ndarray, bounds: np.ndarray, counts: np.ndarray) -> None:
+    """Each row's entries in the columns whose place is not −1."""
+    for p in prange(len(bounds) - 1):
+        for row in range(bounds[p], bounds[p + 1]):
+            count = 0
+            for position in entries(X, row):
+                count += places[entry(X, position)[0]] >= 0
+            counts[row] = count
+
+
+@Kernel
+def copy_kept(X: Csr, places: np.ndarray, bounds: np.ndarray, out: Csr) -> None:
+    """Those entries, with their places as their columns. `out` has its indptr already."""
+    data, indices, indptr = out
+    for p in prange(len(bounds) - 1):
+        for row in range(bounds[p], bounds[p + 1]):
+            at, end, position = indptr[row], indptr[row + 1], item(X[2], row)
+            while at < end:  # each is written, and only some are stepped past: no branch to miss
+                j, x = entry(X, position)
+                data[uintp(at)], indices[uintp(at)] = x, places[j]
+                at, position = at + (places[j] >= 0), position + 1
 
 
 @Kernel

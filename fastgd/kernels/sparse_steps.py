@@ -121,7 +121,8 @@ def sparse_steps(
     Penalties and averaging are lazy, and exact. The true coefficients are
     `scale·soft_threshold(coef, due − applied)`, and their average is `keep·(average + blend·coef)`.
     Bounds, and penalties that differ by column, are instead in a `table` from `by_column`. Unless
-    they go by entry, each step then sweeps all columns. With no `trail`, the unweighted loss is summed in `iterate`.
+    they go by entry, each step then sweeps all columns. With no `trail`, the unweighted loss is
+    summed in `iterate`.
     """
     X, coef, average, scalars = rows.X, iterate.coef, iterate.average, iterate.scalars[0]
     intercept, mean_intercept = scalars.intercept, scalars.mean_intercept

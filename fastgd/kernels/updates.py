@@ -1,9 +1,9 @@
 """What a step does, whatever the layout of its rows. The dense and the sparse loop share this.
 
 A step decays the coefficients by the l2 penalty, moves against the mean gradient of its rows, and
-then applies the l1 penalty and the bounds. Both loops take `order`, with a row of row numbers for each run, and
-`rates`, with one for each step or one for all. After each run, a row of `trail` gets the
-coefficients, the intercept and the run's summed loss.
+then applies the l1 penalty and the bounds. Both loops take `order`, with a row of row numbers for
+each run, and `rates`, with one for each step or one for all. After each run, a row of `trail` gets
+the coefficients, the intercept and the run's summed loss.
 """
 
 import math
@@ -103,13 +103,13 @@ def by_column(update: Update, n_columns: int) -> np.ndarray:
 
 
 @inlined
-def proximal(w: Values, j: int, rate: float, table: np.ndarray) -> Values:
+def proximal(w: Values, j: int | np.uintp, rate: float, table: np.ndarray) -> Values:
     """Apply column j's l1 penalty and its bounds, from a table made by `by_column`."""
     return clamp(soft_threshold(w, rate * table[1, j]), table[2, j], table[3, j])
 
 
 @inlined
-def entry_penalty(w: Values, j: int, rate: float, table: np.ndarray) -> Values:
+def entry_penalty(w: Values, j: int | np.uintp, rate: float, table: np.ndarray) -> Values:
     """As `proximal`, with an l2 penalty that is stable at any rate."""
     shrunk = soft_threshold(w, rate * table[1, j]) / (1 + 2 * rate * table[0, j])
     return clamp(shrunk, table[2, j], table[3, j])

@@ -47,7 +47,7 @@ class Loss(ABC):
     """Whether a row's loss can fall for ever, so that a problem may have no optimum."""
     least_damping: ClassVar[float] = 0.0
     """Above zero if it has straight parts, where Newton's method needs some other curvature."""
-    default_tol: ClassVar[float] = 1e-8
+    has_corner: ClassVar[bool] = False
     _Compiled: ClassVar[type]
 
     @abstractmethod
@@ -80,7 +80,10 @@ class Loss(ABC):
 
     def baseline(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Baseline:
         constant = self.best_constant(y, weights, offset)
-        scores, shares = constant[:, None] + (offset if offset.any() else 0), weights / weights.sum()
+        scores, shares = (
+            constant[:, None] + (offset if offset.any() else 0),
+            weights / weights.sum(),
+        )
         loss = (self.value_and_derivative(scores, y)[0] * shares).sum()
         curvature = (self.curvature(scores, y) * shares).sum() / len(scores) / 2
         return Baseline(constant, float(loss), float(curvature) or 1.0, 1.0)
@@ -97,7 +100,7 @@ class Loss(ABC):
         return self
 
     def hessian_terms(self, curvature: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each row's Hessian is a sum over these pairs of `weights[row] · outer(vector, vector)`."""
+        """Each row's Hessian is the sum over these of `weights[row] · outer(vector, vector)`."""
         yield np.ones(1), curvature[0]
 
     def hessian_times(self, curvature: np.ndarray, moves: np.ndarray) -> np.ndarray:
@@ -143,6 +146,7 @@ class Loss(ABC):
         namespace = {
             "__module__": cls.__module__,
             "__qualname__": f"{cls.__qualname__}._Compiled",
+            "is_costly": cls.has_link,
             "formula": cls.value_and_derivative,
         }
         cls._Compiled = type(name, (namedtuple(name, names),), namespace)

@@ -14,7 +14,7 @@ class EpsilonInsensitive(RobustLoss):
 
     epsilon: float
 
-    default_tol = 1e-6  # as for a quantile
+    has_corner = True
 
     @property
     def zone(self) -> float:

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgd.kernels.elementwise import Values, exp, log1p, sign
+from fastgd.kernels.elementwise import Values, clamp, exp, log1p, nan_unless_zero, sign
 from fastgd.losses.base import Loss
 
 
@@ -17,7 +17,8 @@ class Logistic(Loss):
     def value_and_derivative(self, score: Values, y: Values) -> tuple[Values, Values]:
         side = sign(score)
         odds, miss = exp(0 - side * score), 0.5 * side + 0.5 - y  # of the less likely class
-        return log1p(odds) + miss * score, miss - side * odds / (1 + odds)
+        value = nan_unless_zero(y - clamp(y, 0.0, 1.0), log1p(odds) + miss * score)
+        return value, miss - side * odds / (1 + odds)
 
     def curvature(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         odds = np.exp(-np.abs(score))

@@ -15,7 +15,7 @@ class Quantile(RobustLoss):
     q: float
 
     metric = "pinball loss"
-    default_tol = 1e-6  # each further digit of a loss with a corner costs a few more Newton steps
+    has_corner = True
 
     def __post_init__(self) -> None:
         if not (isinstance(self.q, Real) and 0 < self.q < 1):

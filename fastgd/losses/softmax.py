@@ -68,7 +68,8 @@ class Softmax(Loss):
     ) -> tuple[np.ndarray, np.ndarray]:
         """It is a Kullback–Leibler divergence, which is at most the χ² one.
 
-        A class is not asked for over half its probability, as those that run away ask for about all.
+        A class is not asked for over half its probability, as those that run away ask for about
+        all.
         """
         return change * change / np.where(curvature > 0, curvature, 1), np.maximum(
             -change - self.predict(score) / 2, 0

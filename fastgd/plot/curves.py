@@ -82,12 +82,14 @@ def _means(result: Fit, X: Data, offset: Data) -> np.ndarray:
 
 
 def _draw_curves(ax: Axes, lines: list[style.Series], x: np.ndarray, Y: np.ndarray) -> None:
-    first, dots = lines[0].result, {"s": 12, "alpha": 0.6, "linewidths": 0}
+    first = lines[0].result
+    dots: dict[str, Any] = {"s": 12, "alpha": 0.6, "linewidths": 0}
     grid = np.linspace(x.min(), x.max(), _CURVE_POINTS if first.loss_function.has_link else 2)
     if Y.shape[1] == 1:
         ax.scatter(x, Y[:, 0], color="0.55", label="data", **dots)
     for label, result, colour, marker in lines:
-        curves, look = _means(result, grid, None).T, {"marker": marker, "markevery": [0, -1]}
+        curves = _means(result, grid, None).T
+        look: dict[str, Any] = {"marker": marker, "markevery": [0, -1]}
         if len(curves) == 1:
             ax.plot(grid, curves[0], color=colour, label=label, **look)
             continue

@@ -5,6 +5,8 @@ that raises the objective is undone and the peak is lowered, so the run cannot d
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from fastgd.solvers.certificate import gap_at
 from fastgd.solvers.coordinates import Coordinates, must_stay_sparse
 from fastgd.solvers.hessians import Hessians, hard_columns
 from fastgd.solvers.local_hessian import can_factor_hessian
-from fastgd.solvers.problem import Problem, moved
+from fastgd.solvers.problem import SQUARED, Problem, moved
 from fastgd.solvers.run import Run
 from fastgd.solvers.smoothing import NARROWING, bias_of
 from fastgd.solvers.state import Estimate, by_target
@@ -70,7 +72,7 @@ def _any_loss(run: Run) -> Iterator[Estimate]:
         width = memory.width = memory.width or problem.baseline.score_scale
         stage = problem.with_loss(problem.loss.smoothed(width))
         params = _start(run) if memory.iterate is None else memory.iterate
-        coordinates = _coordinates(run, Hessians(stage.quadratic_at(params, _DAMPING)))
+        coordinates = _coordinates(run, Hessians(_quadratic_at(stage, params)))
         n_past = run.state.n_epochs - _SHARED_EPOCHS
         if problem.loss.n_scores > 1 and n_past >= 0 and can_factor_hessian(problem):
             coordinates.stretch_by(problem, params, _DAMPING)
@@ -90,6 +92,19 @@ def _any_loss(run: Run) -> Iterator[Estimate]:
             if bias > allowed / 2 and guess <= _SETTLED * bias:
                 memory.width, loss = width / min(NARROWING, 3 * bias / allowed), None
         yield here._replace(decrement=np.fmax(gain, 0))
+
+
+def _quadratic_at(problem: Problem, params: np.ndarray) -> Problem:
+    """Least squares that has the loss's Hessian there or, for softmax, a bound on each class's."""
+    expansion, source = problem.expansion(params, None, _DAMPING), problem.source
+    (mean,) = problem.mean_of(expansion.summed_steepest)
+    problem.require_finite(mean)
+    rows = source.map(partial(expansion.reweighted, mean), source.n_columns)
+    quadratic = replace(problem, source=rows, loss=SQUARED)
+    quadratic.curvature = float(mean)
+    if must_stay_sparse(source):  # stored values carry the penalties, whatever their curvature
+        quadratic.density = problem.density
+    return quadratic
 
 
 def _is_due(run: Run) -> bool:
@@ -136,7 +151,7 @@ def _adapt_peak(run: Run, coordinates: Coordinates, went_well: np.bool_) -> None
 def _advance(
     run: Run, problem: Problem, coordinates: Coordinates, loss: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Try an epoch from the iterate, whose `loss` may be known. Returns its new one, and the gain."""
+    """Try an epoch from the iterate, whose `loss` may be known. Returns that, and the gain."""
     memory = run.state.memory
     if memory.peak is None or memory.iterate is None:
         memory.iterate, loss = coordinates.params(coordinates.point(_start(run))), None
@@ -145,7 +160,10 @@ def _advance(
     if loss is None:
         problem.require_finite(loss := problem.mean_loss(memory.iterate))
     trial = one_epoch(run, problem, coordinates, memory.iterate, memory.peak)
-    trial_loss = problem.mean_loss(trial)
+    if problem.loss.is_squared or not problem.penalty.has_corners:
+        trial_loss = problem.mean_loss(trial)
+    else:
+        trial, trial_loss = coordinates.snapped(problem, trial)
     penalty_of = (
         coordinates.stepped_penalty.value if problem.loss.is_squared else problem.penalty_of
     )

@@ -19,7 +19,7 @@ from fastgd.solvers.newton import newton
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.smoothing import STAGE_TOL, smoothing
 from fastgd.solvers.state import Estimate
-from fastgd.solvers.stopping import StoppingRule
+from fastgd.solvers.stopping import StoppingRule, default_tol
 from fastgd.solvers.working_sets import INNER_TOL, working_sets
 
 _AFFORDABLE = 100  # passes that the moments may cost, for a lasso or for each of Newton's steps
@@ -101,7 +101,7 @@ def _first_within(hessians: Hessians, rule: StoppingRule, start: np.ndarray) -> 
 
 def lower_bound(hessians: Hessians, rule: StoppingRule) -> np.ndarray:
     """On each target's least objective, for solvers that cannot tell how far off they are."""
-    problem, default = hessians.problem, hessians.problem.loss.default_tol
+    problem, default = hessians.problem, default_tol(hessians.problem)
     rule = StoppingRule(
         min(default if rule.tol == "auto" else rule.tol or 0.0, default) / 10, problem
     )

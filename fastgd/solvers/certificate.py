@@ -1,8 +1,8 @@
 """A bound on the gap of any smooth loss, from one Newton step that need not be taken.
 
 The step tells each row how its derivative should change for the gradient to vanish. If every row's
-loss can have that derivative, the new ones are a feasible point of the dual problem, and the duality
-gap follows. That holds for a Hessian from an earlier point, or from a sample of the rows.
+loss can have that derivative, the new ones are a feasible point of the dual problem, and the
+duality gap follows. That holds for a Hessian from an earlier point, or from a sample of the rows.
 
 Newton's own gain would not do. A row with an extreme x can hold nearly all of a column's curvature,
 and lose it a short step away.

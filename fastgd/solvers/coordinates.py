@@ -6,6 +6,7 @@ import numpy as np
 
 from fastgd.blocks.base import Transform
 from fastgd.kernels.blas import dots, product, serial_blas
+from fastgd.kernels.elementwise import soft_threshold
 from fastgd.penalty import Penalty
 from fastgd.solvers.lasso import lasso_step
 from fastgd.solvers.local_hessian import LocalHessian
@@ -86,7 +87,7 @@ class Coordinates:
         )
 
     def stretch_by(self, problem: Problem, params: np.ndarray, damping: float) -> None:
-        """One whitening serves all classes, so a rare class crawls. The whole Hessian makes up for it."""
+        """All classes share one whitening, so a rare one crawls. The whole Hessian mends that."""
         hessian = self._hessian
         if len(self.transform.columns) == len(hessian.scale) and not self.leaves_corners:
             expansion = problem.expansion(moved(params, hessian.centre, 1), hessian.centre, damping)
@@ -102,6 +103,22 @@ class Coordinates:
         pull[:, :-1] = hessian.gram.times((pull[:, :-1] / unit).T).T / unit
         pull[:, -1] *= hessian.curvature
         return start + self.point(moved(self._whole.step(-2 * pull), centre, -1))
+
+    def snapped(self, problem: Problem, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Noise keeps coefficients off the corners that hold them. Put them back, if that gains.
+
+        Returns the parameters and their loss.
+        """
+        hessian, penalty = self._hessian, problem.penalty
+        here = problem.evaluate(moved(params, hessian.centre, 1), hessian.centre)
+        coef, rates, point = here.point[:, :-1], hessian.scale**2 / 2, here.point.copy()
+        alone = soft_threshold(coef - rates * here.gradient[:, :-1], rates * penalty.l1)
+        alone = alone.clip(penalty.lower, penalty.upper)  # where each would go by itself
+        point[:, :-1] = np.where(penalty.is_on_a_face(alone), coef, alone)
+        if not np.array_equal(point, here.point):
+            there = problem.evaluate(point, hessian.centre)
+            here = here.unless(there.objective < here.objective, there)
+        return hessian.params(here.point), here.objective - problem.penalty_of(here.point)
 
     def shrink(self, params: np.ndarray, strength: float = 1.0) -> np.ndarray:
         """Apply what steps left out, with l1 at that strength. If nothing, it is the same array.

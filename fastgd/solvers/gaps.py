@@ -9,6 +9,9 @@ from fastgd.solvers.problem import Evaluation
 # With no l2, nothing bounds the curvature from below. The gradient is then driven so low that any
 # direction with this share of its columns' variance must show: one second in a year's timestamps.
 LEAST_CURVATURE = 1e-14
+# Of the constant model's curvature. Centred columns cannot stand in for the intercept, so it has at
+# least the harmonic mean of the rows', which is this low once scores lie nine either side of even.
+_LEAST_BEND = 1e-4
 
 
 class GradientBound:
@@ -59,5 +62,7 @@ class GradientBound:
         gap = (np.einsum("kj,kj,j->k", coef, coef, self._plain) + whitened) / 4
         if problem.loss.is_squared:
             return gap + intercept**2 / 4
-        gap += np.abs(intercept) * problem.baseline.score_scale  # it may be straight for that far
-        return gap.sum(keepdims=True)
+        distance = problem.baseline.score_scale  # the loss may be straight for that far
+        if problem.loss.has_link:
+            distance = np.fmin(distance, np.abs(intercept) / (4 * _LEAST_BEND * problem.curvature))
+        return (gap + np.abs(intercept) * distance).sum(keepdims=True)

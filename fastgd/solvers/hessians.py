@@ -23,6 +23,7 @@ _CHEAP_PASSES = 15  # conjugate gradients would take no fewer
 _MAX_PATIENCE = 300  # passes, so that an exact solve still fits into the default 1000 epochs
 _NEWTON_STEPS = 3  # each of which takes a Hessian
 _FIRST_GROUP, _SECOND_GROUP = 256, 1024  # the most sparse columns to whiten together
+_HELD_BY_L2 = 1e3  # times l2: columns with less curvature are well conditioned however alike
 _FEW_VALUES = 5  # fewer stored values may be close by chance
 # The variance of a column's stored values, over their squared mean: for a flag it is only rounding,
 # and for times it is under this.
@@ -114,6 +115,8 @@ def hard_columns(problem: Problem) -> Preconditioner:
     density = problem.density[columns]
     variation = _stored_variation(problem.spread[columns], density)
     columns = columns[(density >= 0.5) | ((variation > _FLAG) & (variation < _TIMES))]
+    curvatures = problem.curvature * problem.spread.variance[columns]
+    columns = columns[curvatures >= _HELD_BY_L2 * problem.penalty.of_columns(columns).l2]
     order = np.argsort(-problem.density[columns], kind="stable")
     return factoring.of_columns(problem, columns[order[:_FIRST_GROUP]])
 

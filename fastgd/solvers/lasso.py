@@ -1,7 +1,8 @@
 """The minimum of a quadratic with an l1 penalty or bounds, given its matrix.
 
 Coordinate descent finds which coefficients are off their corners. It crawls on correlated columns,
-so Newton steps then minimise over those. The two take turns until no other coefficient wants to move.
+so Newton steps then minimise over those. The two take turns until no other coefficient wants to
+move.
 """
 
 import numpy as np

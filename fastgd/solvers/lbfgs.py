@@ -1,7 +1,7 @@
 """Descent with a line search and curvature remembered from recent steps (L-BFGS).
 
-A step stays on one face of the penalty, which gives exact zeros (OWL-QN) and keeps to bounds. Each row
-of a point is a problem of its own, and all rows share their evaluations.
+A step stays on one face of the penalty, which gives exact zeros (OWL-QN) and keeps to bounds. Each
+row of a point is a problem of its own, and all rows share their evaluations.
 """
 
 from collections import deque
@@ -36,8 +36,11 @@ def quasi_newton(
     start = problem.evaluate_start(hessian.point(params), hessian.centre)
 
     for here in descend_on(evaluate, start, hessian):
-        slope = problem.penalty_slope(here)
-        decrement = hessian.decrement(slope).reshape(len(here.objective), -1).sum(axis=1)
+        shape = len(here.objective), -1
+        slope = problem.parameter_penalty.least_slope(
+            here.point.reshape(shape), here.gradient.reshape(shape)
+        )
+        decrement = hessian.decrement(slope.reshape(here.point.shape)).reshape(shape).sum(axis=1)
         params = hessian.params(here.point)
         yield problem.estimate(params, here.objective, bound.at(here), decrement)
 
@@ -88,22 +91,37 @@ def lbfgs(
 
 def two_loop(slope: np.ndarray, pairs: Pairs, step: Step, free: np.ndarray | None) -> np.ndarray:
     """The recursion that corrects `step` by the pairs of moves and changes of gradient."""
-    result, scaling = slope.copy(), np.ones(len(slope))
+    # Under l1 the free parameters may be few, and the rest are then not worth reading.
+    used = np.arange(0) if free is None else np.flatnonzero(free.any(axis=0))
+
+    def within(vector: np.ndarray) -> np.ndarray:
+        return vector if free is None else vector.take(used, axis=1) * is_free
+
+    def step_within(vector: np.ndarray) -> np.ndarray:
+        return step(vector, None) if free is None else within(step(whole(vector), free))
+
+    def whole(vector: np.ndarray) -> np.ndarray:
+        if free is None:
+            return vector
+        full = np.zeros_like(slope)
+        full[:, used] = vector
+        return full
+
+    is_free = True if free is None else free[:, used]
+    result, scaling = within(slope).copy(), np.ones(len(slope))
     terms: list[tuple[np.ndarray, ...]] = []
-    for move, change in reversed(pairs):
-        if free is not None:
-            move, change = move * free, change * free
+    for move, change in (map(within, pair) for pair in reversed(pairs)):
         curvature = dots(move, change)
         inverse = np.where(curvature > 0, 1 / curvature, 0)
         if not terms:
-            scaling = -curvature / dots(change, step(change, free))
+            scaling = -curvature / dots(change, step_within(change))
         share = inverse * dots(move, result)
         result -= share[:, None] * change
         terms.append((move, change, inverse, share))
-    result = step(result, free) * np.where((scaling > 0) & (scaling < np.inf), scaling, 1)[:, None]
+    result = step_within(result) * np.where((scaling > 0) & (scaling < np.inf), scaling, 1)[:, None]
     for move, change, inverse, share in reversed(terms):
         result -= (share + inverse * dots(change, result))[:, None] * move
-    return result
+    return whole(result)
 
 
 def _line_search(

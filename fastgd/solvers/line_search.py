@@ -9,8 +9,9 @@ from fastgd.solvers.problem import Evaluation, Problem
 
 _OBJECTIVE_ROUNDING = 1e-15
 _TRUSTED_SLOPE = 1e-9  # of the objective: the most that it may seem to rise while its slope falls
-# Of the first slope: what may be left of it, either way, where the search ends. A loss with straight
-# parts is searched closely, as stopping right at a row's corner brings it into the next Hessian.
+# Of the first slope: what may be left of it, either way, where the search ends. A loss with
+# straight parts is searched closely, as stopping right at a row's corner brings it into the next
+# Hessian.
 _EASED, _EASED_AT_CORNERS = 0.3, 0.05
 _STRAIGHT = 0.8  # a step that leaves this share of the slope has met next to no curvature
 _MAX_TRIALS = 60

@@ -61,7 +61,8 @@ def _gauge(scale: np.ndarray, penalty: Penalty) -> np.ndarray | None:
 class LocalHessian:
     """Of the parameters laid end to end, intercepts too. `rows` is a `share` of the problem's.
 
-    Directions that it leaves in doubt count as flat until a gradient is seen to have a part in them.
+    Directions that it leaves in doubt count as flat until a gradient is seen to have a part in
+    them.
     """
 
     def __init__(self, rows: Problem, share: float, expansion: Expansion) -> None:
@@ -108,7 +109,7 @@ class LocalHessian:
         self._is_settled = True
 
     def _known_and_new(self) -> tuple[np.ndarray, np.ndarray]:
-        """The directions in doubt that collinear columns explain, which need no pass; and the rest."""
+        """The directions in doubt that collinear columns explain at no pass; and the rest."""
         from scipy.linalg import block_diag, orth
 
         rows, (k, size), doubtful = self.rows, self.expansion.point.shape, self._doubtful
@@ -182,7 +183,7 @@ class LocalHessian:
         allowed = product(noise * self.scale + leak, np.abs(flat))
         return bool((np.abs(product(slope, flat)) <= allowed).all())
 
-    def step(self, gradient: np.ndarray, _: None = None) -> np.ndarray:
+    def step(self, gradient: np.ndarray, _: object = None) -> np.ndarray:
         """Newton's, if the penalty has no corners."""
         basis = self.gram.whitening.basis
         along = product(gradient.ravel() * self.scale, basis)

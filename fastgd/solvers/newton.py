@@ -1,8 +1,9 @@
 """Newton's method for any smooth loss, taking as few Hessians as it can.
 
 A Hessian costs many passes. So on a tall table the run starts from the optimum of a sample of the
-rows, with that sample's Hessian, and corrects it from step to step as L-BFGS does. A new one is taken
-only when progress is slow enough to pay for it: first from the sample, and then from all rows.
+rows, with that sample's Hessian, and corrects it from step to step as L-BFGS does. A new one is
+taken only when progress is slow enough to pay for it: first from the sample, and then from all
+rows.
 """
 
 import math
@@ -21,7 +22,7 @@ from fastgd.solvers.state import Estimate
 from fastgd.solvers.stopping import StoppingRule
 
 _ROWS_TO_SOLVE = 40  # for each parameter: with fewer, a sample's optimum is a poor start
-_SAMPLE_STEPS = 15
+_SAMPLE_STEPS = 25
 _SAMPLE_NOISE = 0.05  # of a sample's own excess loss, which is about its parameters over its rows
 _SAMPLE_HESSIANS = 2  # after the first
 _AFTER_A_HESSIAN = 2.5  # steps that are still needed
@@ -67,9 +68,11 @@ def _start(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Evaluati
     if rows is problem or rows.source.n_rows < _ROWS_TO_SOLVE * point.size:
         return _finite(problem, constant)
     enough = _SAMPLE_NOISE * point.size / rows.source.n_rows
+    if problem.source.block is None:  # beside one of its passes, the sample's cost nothing
+        enough = 0.0
     for rough in islice(newton(rows, 0 * params, rule), _SAMPLE_STEPS):
         point = problem.point(rough.params)
-        if rough.decrement <= enough * rule.yardstick(rough.objective):
+        if rough.decrement <= enough * rule.yardstick(rough.objective) or rule.is_met(rough):
             break
     here = _finite(problem, point)
     if here.objective > problem.baseline.loss:  # rows outside the sample may be far from it

@@ -1,22 +1,22 @@
 """The objective, and the passes over a source that measure it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import astuple, dataclass, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.blocks.base import Block, Sample
+from fastgd.blocks.base import Block
 from fastgd.blocks.expansion import Expansion
-from fastgd.blocks.moments import MAX_MOMENT_ORDER, Moments, Spread
+from fastgd.blocks.moments import Moments, Spread
 from fastgd.kernels.blas import dots
 from fastgd.lazy import cached_property
 from fastgd.losses import Loss, Squared
 from fastgd.losses.base import Baseline
 from fastgd.penalty import Penalty
 from fastgd.progress import Progress
+from fastgd.solvers.glances import baseline_of, centre_of, sample_share
 from fastgd.solvers.state import Estimate, by_target
 from fastgd.sources.base import Source
 from fastgd.sources.memory import sample_of
@@ -28,11 +28,8 @@ _MOST_TERMS = 1e4
 
 _TARGET_ROUNDING = 1e-14  # of a score's size: none comes closer, after a sum of many terms
 _VALUE_ROUNDING = 2e-15  # of the terms that cancel in a deviance or a log loss
-_LEAST_UNEXPLAINED = 1e-14
+_LEAST_UNEXPLAINED = 1e-14  # of the constant model's loss: the least that any tolerance asks for
 _SMALL = 2**20  # values, over which one more pass is not noticed
-_MOST_SAMPLED_VALUES = 2**22  # of rows that are not in memory
-_FEWEST_SAMPLED, _ROWS_A_PARAMETER = 2048, 8
-_CENTRE_ROWS, _BASELINE_ROWS = 31, 8192
 
 SQUARED, NO_PENALTY = Squared(), Penalty()
 
@@ -102,10 +99,8 @@ class Problem:
         if loss is self.loss:
             return self
         other, sample = self.changed(loss=loss), self.sample
-        other.findings, other.sample = (
-            self.findings,
-            sample and sample._replace(rows=sample.rows.with_loss(loss)),
-        )
+        other.findings = self.findings
+        other.sample = sample and sample._replace(rows=sample.rows.with_loss(loss))
         return other
 
     def with_blocks(self, change: Callable[[Block], Block]) -> "Problem":
@@ -125,44 +120,23 @@ class Problem:
 
     @cached_property
     def sample(self) -> "RowSample | None":
-        """A copy of some rows, if there are enough for each parameter and it would save time."""
-        source, n = self.source, self.source.n_rows
-        order = self.loss.n_scores * (source.n_columns + 1)
-        if source.block is None:
-            size = min(n, _MOST_SAMPLED_VALUES // (source.n_columns + 3))
-        else:  # a sample of m rows gains about m / order in each pass
-            size = min(n // 8, max(n // 16, 200 * order), max(2**16, 400 * order))
-        if size < n and size < max(_FEWEST_SAMPLED, _ROWS_A_PARAMETER * order):
+        """A copy of some of the rows."""
+        source = self.source
+        if (share := sample_share(source, self.loss.n_scores * (source.n_columns + 1))) is None:
             return None
         self.progress.begin_pass()
-        rows = replace(self, source=sample_of(source, size / n), progress=Progress())
-        return RowSample(rows, size / n)
-
-    def _glance(self, n_rows: int, with_x: bool) -> Sample:
-        source = (self.sample.rows if self.sample else self).source
-        return source.reduce(methodcaller("sample", n_rows / source.n_rows, with_x)).joined()
+        return RowSample(replace(self, source=sample_of(source, share), progress=Progress()), share)
 
     @cached_property
     def centre(self) -> np.ndarray | None:
-        """Medians of a few rows. No outlier moves them, and a constant column is left as zeros."""
-        if not self.fit_intercept or self.sample:
-            return self.sample.rows.centre if self.sample else None
-        (X, *_), d = self._glance(_CENTRE_ROWS, True).pieces[0], self.source.n_columns
-        assert X is not None
-        if not isinstance(X, np.ndarray) and d > MAX_MOMENT_ORDER:
-            return np.zeros(d)
-        X = np.sort(X if isinstance(X, np.ndarray) else X.toarray(), axis=0)
-        return np.nan_to_num(X[len(X) // 2], posinf=0, neginf=0).astype(np.float64)
+        if self.sample:
+            return self.sample.rows.centre
+        return centre_of(self.source) if self.fit_intercept else None
 
     @cached_property
     def baseline(self) -> Baseline:
         """From a few thousand rows, as it only sets scales."""
-        if self.sample:
-            return self.sample.rows.baseline
-        ((_, (y,), weights, offset),) = self._glance(_BASELINE_ROWS, False).pieces
-        weights = np.ones(len(y)) if weights is None else weights
-        offset = np.zeros((self.loss.n_scores, len(y))) if offset is None else offset
-        baseline = self.loss.baseline(y.astype(np.float64, copy=False), weights, offset)
+        baseline = self.sample.rows.baseline if self.sample else baseline_of(self.source, self.loss)
         self.require_finite(np.array(baseline[1:]))
         return baseline
 
@@ -172,11 +146,6 @@ class Problem:
 
     def params(self, point: np.ndarray) -> np.ndarray:
         return moved(point, self.centre, -1)
-
-    def balanced(self, params: np.ndarray) -> np.ndarray:
-        """Adding a number to a coefficient of every class changes no loss. This makes them sum to 0."""
-        _, l1, lower, upper = astuple(self.penalty.of_parameters(self.source.n_columns))
-        return params - params.mean(axis=0) * ((l1 == 0) & (lower == -np.inf) & (upper == np.inf))
 
     def expansion(
         self, point: np.ndarray, centre: np.ndarray | None, damping: float = 0.0
@@ -191,25 +160,9 @@ class Problem:
         damping = max(damping, self.loss.least_damping)
         return Expansion(self.loss, here.point, self.centre, curvature, scale, damping, left)
 
-    def quadratic_at(self, params: np.ndarray, damping: float) -> "Problem":
-        """Least squares that has this loss's Hessian there, or for softmax a bound on its blocks."""
-        expansion = self.expansion(params, None, damping)
-        (mean,) = self.mean_of(expansion.summed_steepest)
-        self.require_finite(mean)
-        rows = self.source.map(partial(expansion.reweighted, mean), self.source.n_columns)
-        problem = replace(self, source=rows, loss=SQUARED)
-        problem.curvature = float(mean)
-        return problem
-
     @cached_property
     def parameter_penalty(self) -> Penalty:
         return self.penalty.of_parameters(self.source.n_columns, self.loss.n_scores)
-
-    def penalty_slope(self, here: Evaluation) -> np.ndarray:
-        """The objective's subgradient that is nearest to zero."""
-        shape, penalty = (len(here.objective), -1), self.parameter_penalty
-        slope = penalty.least_slope(here.point.reshape(shape), here.gradient.reshape(shape))
-        return slope.reshape(here.point.shape)
 
     def penalty_of(self, params: np.ndarray) -> np.ndarray | float:
         """For each target. Classes share one objective."""
@@ -364,8 +317,8 @@ class Problem:
             )
 
     def find_bad_values(self) -> None:
-        if self.source.block is not None:  # other sources check their rows as they open
-            self.source.block.require_finite()
+        if (block := (self.source.origin or self.source).block) is not None:
+            block.require_finite()  # other sources check their rows as they open
 
 
 Solve = Callable[[Problem, np.ndarray], Iterator[Estimate]]

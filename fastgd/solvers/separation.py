@@ -1,7 +1,7 @@
 """Finding the columns along which the objective falls for ever, so that it has no optimum.
 
-That takes a direction which moves only rows whose loss is running away to zero. So it is a direction
-that is flat without those rows, but not with them.
+That takes a direction which moves only rows whose loss is running away to zero. So it is a
+direction that is flat without those rows, but not with them.
 """
 
 from dataclasses import replace
@@ -20,7 +20,7 @@ _PERFECT_FIT = 3e-3  # of the constant model's loss
 
 
 def separated_columns(problem: Problem, params: np.ndarray) -> list[int] | None:
-    """Those with most part in it first. None if there is no such direction; [] for the intercept."""
+    """Those with most part in it first, or [] for the intercept. None if there is none."""
     penalty, d, findings = problem.penalty, problem.source.n_columns, problem.findings
     if not problem.loss.can_separate or (findings.witness and not findings.has_saturated):
         return None
@@ -47,7 +47,8 @@ def separated_columns(problem: Problem, params: np.ndarray) -> list[int] | None:
     for vector in (point, step):
         direction = _flat_part(with_rest, vector.ravel())
         direction -= _flat_part(with_all, direction)
-        # Short of the optimum, rows may only seem to be running away: so see if the loss ever rises.
+        # Short of the optimum, rows may only seem to be running away: so see if the loss ever
+        # rises.
         far = point + _FAR * direction.reshape(params.shape)
         is_settled = gain <= _SETTLED * problem.baseline.loss
         if is_settled or problem.evaluate(far, problem.centre).objective <= here.objective:

@@ -1,7 +1,7 @@
 """A short cut for small, well-conditioned tables, under the losses that have a link.
 
-Their curvature changes by at most a factor of e when a score moves by 1. So where Newton's step moves
-no score far, its gain bounds the gap, as `certificate` would show at greater length.
+Their curvature changes by at most a factor of e when a score moves by 1. So where Newton's step
+moves no score far, its gain bounds the gap, as `certificate` would show at greater length.
 """
 
 import numpy as np

@@ -6,14 +6,23 @@ import numpy as np
 
 from fastgd.lazy import cached_property
 from fastgd.losses.robust import RobustLoss
+from fastgd.solvers.local_hessian import can_factor_hessian
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.state import Estimate, Tol
 
-BATCH_TOL = 1e-8
+BATCH_TOL, _SLOW_TOL = 1e-8, 1e-6
 STOCHASTIC_TOL = 1e-3  # of the constant model's loss; noisy steps take ten times as long per digit
 _OTHER_STOCHASTIC_TOL = 3e-3  # the bound on any other loss is at least three times its gap
 _TIGHTEST_TOL = 1e-15  # a few roundings of the objective
 _PERFECT_FIT = 1e-6  # of the constant model's loss; a smaller objective is no yardstick
+
+
+def default_tol(problem: Problem) -> float:
+    """Each digit costs few passes if the loss is smooth, and its Hessian constant or at hand."""
+    is_quick = problem.loss.is_squared or (
+        can_factor_hessian(problem) and not problem.loss.has_corner
+    )
+    return BATCH_TOL if is_quick else _SLOW_TOL
 
 
 @dataclass
@@ -33,7 +42,7 @@ class StoppingRule:
     def _terms(self) -> tuple[float, np.ndarray | float]:
         """The share of the objective that is allowed, and what is allowed however small it is."""
         problem = self.problem
-        default = BATCH_TOL if problem is None else problem.loss.default_tol
+        default = BATCH_TOL if problem is None else default_tol(problem)
         tol = default if self.tol == "auto" else max(self.tol or 0.0, _TIGHTEST_TOL)
         if problem is None:
             return tol, 0.0

@@ -123,7 +123,7 @@ def without_noise(whitening: Whitening, noise: np.ndarray) -> Whitening:
 def without_float32_noise(
     whitening: Whitening, sizes: np.ndarray, rounding: Callable[[], np.ndarray]
 ) -> Whitening:
-    """The rows are only asked for their `rounding` if the worst case at those sizes would matter."""
+    """The rows are only asked for their `rounding` if the worst case would matter."""
     if not _may_be_noise(whitening, sizes * (_FLOAT32_MARGIN * _FLOAT32_ROUNDING)):
         return whitening
     return without_noise(whitening, _FLOAT32_MARGIN * rounding())

@@ -1,4 +1,4 @@
-"""An l1 penalty or bounds on many columns: solve exactly on a few, and let one pass say which are missing."""
+"""Corners on many columns: solve exactly on a few, and let one pass say which are missing."""
 
 from collections.abc import Generator
 from itertools import islice

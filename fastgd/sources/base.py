@@ -54,6 +54,8 @@ class Source(ABC):
     moments: Moments | None = None
     """Of all rows, if opening the source took a pass anyway."""
     held_out: "Source | None" = None
+    origin: "Source | None" = None
+    """That it is a sample of. Errors must name the rows there."""
     names: tuple[str, ...] | None = None
     target = Target()
     """The loss that its y has been read for, with any classes that were found."""

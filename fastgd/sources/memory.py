@@ -14,11 +14,14 @@ from fastgd.arrays import (
     column_names,
     is_cuda,
     is_sparse,
+    named_columns,
+    select_columns,
 )
 from fastgd.blocks.base import Block
 from fastgd.blocks.dense import Dense
 from fastgd.blocks.host import NO_TARGETS, HostBlock
 from fastgd.blocks.moments import Moments
+from fastgd.blocks.samples import RareFlags
 from fastgd.blocks.sparse import Sparse, canonical_csr
 from fastgd.errors import needs_extra
 from fastgd.sources.base import Access, Given, Source, T
@@ -48,6 +51,11 @@ class MemorySource(Source):
 
 def open_memory(given: Given, access: Access) -> Source:
     (X, y, sample_weight, offset), target = given, access.target
+    if offset_names := named_columns(offset, column_names(X), "offset"):
+        if missing := set(offset_names) - set(column_names(X) or ()):
+            raise ValueError(f"offset names {missing.pop()!r}, which is not a column of X")
+        offset = select_columns(X, offset_names)
+        X = select_columns(X, [name for name in column_names(X) or () if name not in offset_names])
     if access.on_gpu or is_cuda(X):
         if offset is not None or not target.loss.is_squared:
             raise ValueError("on a GPU, the loss must be the squared error, with no offset")
@@ -64,7 +72,7 @@ def open_memory(given: Given, access: Access) -> Source:
         source = hold_out(block, access.held_out_share, access.seed)
     else:
         raise ValueError("on a GPU, validation must be (X, y), not a fraction")
-    source.names, source.target = column_names(X), target
+    source.names, source.target, source.offset_names = column_names(X), target, offset_names
     return source
 
 
@@ -106,10 +114,14 @@ def block_of(
 
 def sample_of(source: Source, share: float) -> Source:
     """A copy in memory of that share of the rows. Its means are estimates of the source's."""
-    ((X, Y, weights, offset),) = source.reduce(methodcaller("sample", share, True)).joined().pieces
+    moments = source.moments
+    rare = moments and RareFlags.among(moments[: source.n_columns], source.n_rows, share)
+    X, Y, weights, offset = source.reduce(methodcaller("sample", share, True, rare)).joined()
     if weights is not None:
         weights = weights * (len(weights) / (min(share, 1) * source.n_rows))
-    return MemorySource(block_of(X, Y, weights, source.n_threads, offset))
+    sample = MemorySource(block_of(X, Y, weights, source.n_threads, offset))
+    sample.origin = source.origin or source
+    return sample
 
 
 def hold_out(block: HostBlock, share: float, seed: int) -> MemorySource:

@@ -1,6 +1,6 @@
 """The one way from what a user passed as X and y to a source."""
 
-from fastgd.arrays import NO_TARGET, is_dask, is_scan, select_columns
+from fastgd.arrays import NO_TARGET, is_dask, is_scan, named_columns, select_columns
 from fastgd.errors import needs_extra
 from fastgd.sources.base import Access, Given, Source
 from fastgd.sources.memory import open_memory
@@ -30,7 +30,8 @@ def open_source(given: Given, access: Access) -> Source:
 def open_held_out(given: Given, fitted: Source, n_threads: int) -> Source:
     """Rows to judge a fit by, which must match those that it is fitted to."""
     try:
-        given = given._replace(X=select_columns(given.X, fitted.names))
+        own = named_columns(given.offset, (), "offset")
+        given = given._replace(X=select_columns(given.X, fitted.names and [*fitted.names, *own]))
         held_out = open_source(given, Access(n_threads, target=fitted.target))
         if held_out.block is not None:  # other sources check their rows as they open
             held_out.block.require_finite()

@@ -107,7 +107,7 @@ class Passes:
         return file.read(request) if self.spool is None else self.spool.chunks(file, request)
 
     def splitter(self, layout: Layout) -> Splitter:
-        """What turns chunks into numbers. Until `forget`, the layout must read them the same way."""
+        """What turns chunks into numbers. Until `forget`, layouts must read them alike."""
         return layout.split if self.spool is None else partial(self.spool.split, layout)
 
     def forget(self) -> None:

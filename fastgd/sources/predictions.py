@@ -44,13 +44,13 @@ class Predictor:
             "positional": None if names else d,
         }
         self._columns = [Column(**fields) for fields in self._encoding["columns"]]
-        self._n_features = len(self._columns)
-        self._columns += [Column(name, "number") for name in offsets]
+        self._offsets = [Column(name, "number") for name in offsets]
+        self._names = list(dict.fromkeys(c.name for c in self._columns + self._offsets))
         self.counts: Counter[str] = Counter(rows=0, missing=0, unseen=0)
 
     def on_frame(self, frame: Data) -> np.ndarray:
         require_live_polars()
-        names = list(dict.fromkeys(column.name for column in self._columns))
+        names = self._names
         chosen = select_columns(frame, names)
         frame = pl.DataFrame([pl.Series(str(label), chosen[label]) for label in chosen.columns])
         try:
@@ -60,7 +60,7 @@ class Predictor:
 
     def on_files(self, scan: Scan) -> Iterator[np.ndarray]:
         """The predictions for each chunk, in order."""
-        names, width = [column.name for column in self._columns], self._encoding["positional"]
+        names, width = self._names, self._encoding["positional"]
         reading = replace(scan.reading, na=(*scan.reading.na, *self._encoding["na"]))
         if width and reading.header is None and all(c.kind != "number" for c in self._columns):
             reading = replace(reading, header=False)  # a first row of text would pass for a header
@@ -107,7 +107,7 @@ class Predictor:
     ) -> tuple[np.ndarray, dict[str, int]]:
         block, _ = read_block(frame, self._columns, reading, decimal)
         scores, place = np.repeat(self._params[:, -1:], len(block), axis=1), 0
-        for column, values in zip(self._columns[: self._n_features], block.T, strict=False):
+        for column, values in zip(self._columns, block.T, strict=True):
             coef = self._params[:, place : place + len(column.feature_names)]
             if column.kind == "text":
                 effects = np.pad(coef, ((0, 0), (0, 1)), constant_values=np.nan)
@@ -115,8 +115,9 @@ class Predictor:
             else:
                 scores += coef * values
             place += coef.shape[1]
-        if len(offsets := block.T[self._n_features :]):
-            scores += offsets
+        if self._offsets:
+            offsets, _ = read_block(frame, self._offsets, reading, decimal)
+            scores, block = scores + offsets.T, np.hstack([block, offsets])
         empty = np.isnan(scores).any(axis=0)
         n_missing = int(np.isnan(block[empty]).any(axis=1).sum())
         return scores, {

@@ -1,0 +1,47 @@
+"""What a few of the rows tell about all of them: a sample to work on, a centre, and scales."""
+
+from operator import methodcaller
+
+import numpy as np
+
+from fastgd.blocks.moments import MAX_MOMENT_ORDER
+from fastgd.blocks.samples import Piece
+from fastgd.losses import Loss
+from fastgd.losses.base import Baseline
+from fastgd.sources.base import Source
+
+MOST_SAMPLED_VALUES = 2**22  # of rows that are not in memory
+_FEWEST_SAMPLED, _ROWS_A_PARAMETER = 2048, 8
+_CENTRE_ROWS, _BASELINE_ROWS = 31, 8192
+
+
+def sample_share(source: Source, n_parameters: int) -> float | None:
+    """None if there would be too few rows for each parameter, or no time to save."""
+    n = source.n_rows
+    if source.block is None:
+        size = min(n, MOST_SAMPLED_VALUES // (source.n_columns + 3))
+    else:  # a sample of m rows shrinks the gap about m / n_parameters times in each pass
+        size = min(n // 8, max(n // 16, 200 * n_parameters), max(2**16, 400 * n_parameters))
+    is_enough = size == n or size >= max(_FEWEST_SAMPLED, _ROWS_A_PARAMETER * n_parameters)
+    return size / n if is_enough else None
+
+
+def _glance(source: Source, n_rows: int, with_x: bool) -> Piece:
+    return source.reduce(methodcaller("sample", n_rows / source.n_rows, with_x)).joined()
+
+
+def centre_of(source: Source) -> np.ndarray:
+    """Medians. No outlier moves them, and a constant column is left as zeros."""
+    if source.is_sparse and source.n_columns > MAX_MOMENT_ORDER:
+        return np.zeros(source.n_columns)
+    X, *_ = _glance(source, _CENTRE_ROWS, with_x=True)
+    assert X is not None
+    X = np.sort(X if isinstance(X, np.ndarray) else X.toarray(), axis=0)
+    return np.nan_to_num(X[len(X) // 2], posinf=0, neginf=0).astype(np.float64)
+
+
+def baseline_of(source: Source, loss: Loss) -> Baseline:
+    _, (y,), weights, offset = _glance(source, _BASELINE_ROWS, with_x=False)
+    weights = np.ones(len(y)) if weights is None else weights
+    offset = np.zeros((loss.n_scores, len(y))) if offset is None else offset
+    return loss.baseline(y.astype(np.float64, copy=False), weights, offset)
