@@ -7,7 +7,7 @@ within 1e-6 of the optimum. Neither is timed.
 import time
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 import fastgd
 
@@ -29,10 +29,12 @@ def mean_loss(loss, scores, y):
 
 def peer(X, y, name, loss, l2=0.0, l1=0.0):
     best = fastgd.solve(X, y, loss=loss, l2=l2, l1=l1, tol=1e-8)
-    mean, spread, Z = np.zeros(X.shape[1]), 1.0, X
+    mean, spread = np.zeros(X.shape[1]), 1.0
     if isinstance(X, np.ndarray):
         mean, spread = X.mean(axis=0), X.std(axis=0)
         Z = (X - mean) / spread
+    else:
+        Z = sparse.csr_matrix(X)  # Snap ML takes no other
     fit = _solver(name, Z, y, loss, l2, l1)
 
     def run(tol):

@@ -1,7 +1,9 @@
 """`converged=True` under the other losses: hard columns, outliers, rare classes and separation."""
 
 import warnings
+from functools import partial
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -210,3 +212,36 @@ def test_threads_change_no_bit(loss):
     y = np.digitize(X[:, 0] + rng.logistic(size=40_000), [-1, 1])
     one, two = (fastgd.solve(X, y, loss=loss, n_threads=n).coef for n in (1, 2))
     np.testing.assert_array_equal(one, two)
+
+
+@pytest.mark.parametrize(
+    "kind", [np.asarray, sparse.csr_array, partial(da.from_array, chunks=(9000, -1))]
+)
+@pytest.mark.parametrize(
+    "trouble", ["none", "rare levels", "ties", "heavy tails", "times", "bounds"]
+)
+def test_quantiles_of_many_rows_are_those_of_smoothing_them_all(trouble, kind, monkeypatch):
+    monkeypatch.setattr("fastgd.solvers.glances.MOST_SAMPLED_VALUES", 2**15)
+    rng, n = np.random.default_rng(0), 50_000
+    X, offset = rng.standard_normal((n, 3)), rng.standard_normal(n)
+    options = {"loss": "quantile:0.8", "offset": offset, "sample_weight": rng.integers(3, size=n)}
+    if trouble == "rare levels":
+        X[:, 1:] = np.arange(n)[:, None] // 12 == [7, 900]
+    if trouble == "heavy tails":
+        X = rng.standard_t(1.5, (n, 3))
+    y = (
+        X @ [1, -2, 3]
+        + offset
+        + rng.exponential(size=n) * (trouble != "ties" or rng.random(n) < 0.3)
+    )
+    if trouble == "times":
+        X[:, :2], easy, _ = hard.trips(rng, n)
+        y = easy.sum(axis=1) + offset + rng.exponential(size=n)
+    options |= {"lower": -1, "l1": 1e-3} if trouble == "bounds" else {}
+    fit = fastgd.solve(kind(X), y, **options)
+    monkeypatch.setattr("fastgd.solvers.banding._WIDEST", 0)
+    ours, theirs = (
+        each.loss + options.get("l1", 0) * np.abs(each.coef).sum()
+        for each in (fit, fastgd.solve(X, y, **options))
+    )
+    assert (fit.converged, ours) == (True, pytest.approx(theirs, rel=1e-6))

@@ -181,6 +181,10 @@ class Block(ABC):
         """That share of the rows that have weight; and more with `rare` flags, at less weight."""
         raise self._refusal(_OTHER_LOSSES)
 
+    def merged(self, groups: np.ndarray, centre: np.ndarray | None) -> Sample:
+        """The rows that have weight, with those of each group, a row of flags, as their mean."""
+        raise self._refusal(_OTHER_LOSSES)
+
     def newton_steps(
         self, loss: Loss, l2: np.ndarray, intercept: float | None, enough: float, n_steps: int
     ) -> tuple[np.ndarray, np.ndarray, float] | None:

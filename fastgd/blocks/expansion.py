@@ -75,6 +75,12 @@ class Expansion:
             product[:] = block.combination(pulls / 2, self.centre)
         return products
 
+    def squared_moves(self, directions: np.ndarray, block: Block) -> np.ndarray:
+        """Summed over all the directions and scores, whatever their curvature."""
+        moves = (block.scores_at(direction, self.centre) for direction in directions)
+        apart = (each - each.mean(axis=0) if len(each) > 1 else each for each in moves)
+        return np.array([sum(block.weighted_sum(each * each) for each in apart)])
+
     def steepest(self, block: Block) -> np.ndarray:
         """How many times more curved each row is than the squared error, in its steepest score."""
         curvatures = self._at(block)[1]

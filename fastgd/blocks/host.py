@@ -12,6 +12,7 @@ from fastgd.blocks.base import Block
 from fastgd.blocks.moments import Spread
 from fastgd.blocks.samples import RareFlags, Sample, by_chance, evenly_spread
 from fastgd.kernels import softmax
+from fastgd.kernels.blas import dots
 from fastgd.kernels.rows import Rows, SparseRows
 from fastgd.kernels.simd import aligned_zeros
 from fastgd.kernels.updates import Update, by_column
@@ -209,6 +210,18 @@ class HostBlock(Block):
         return Sample(
             [(self._copy_rows(rows), Y, self._row_weights(rows) * share / chances, offset)]
         )
+
+    def merged(self, groups: np.ndarray, centre: np.ndarray | None) -> Sample:
+        is_alone, flags = ~groups.any(axis=0), groups.astype(np.float64)
+        rows = np.flatnonzero(is_alone if self.weights is None else is_alone & (self.weights > 0))
+        y = self.target if self.offset is None else self.target - self.offset[0]
+        sums = np.c_[self.combination(flags, centre), dots(flags, y * self._row_weights())]
+        sums = sums[sums[:, -2] > 0]
+        means = sums[:, :-2] / sums[:, -2:-1] + (0 if centre is None else centre)
+        X, weights = self._copy_rows(rows), np.ones(len(rows)) * self._row_weights(rows)
+        means = means if isinstance(X, np.ndarray) else type(X)(means)
+        merged = means, (sums[:, -1] / sums[:, -2])[None], sums[:, -2], None
+        return Sample([(X, y[None, rows].astype(np.float64), weights, None), merged])
 
     def weighted_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
         weights = np.ones(self.n_rows) * self._row_weights()

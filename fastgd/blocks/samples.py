@@ -23,6 +23,10 @@ class Sample:
     def __add__(self, other: "Sample") -> "Sample":
         return Sample(self.pieces + other.pieces)
 
+    @property
+    def n_rows(self) -> int:
+        return sum(Y.shape[1] for _, Y, _, _ in self.pieces)
+
     def joined(self) -> Piece:
         if len(self.pieces) == 1:
             return self.pieces[0]

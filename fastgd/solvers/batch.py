@@ -9,7 +9,9 @@ from itertools import islice
 
 import numpy as np
 
+from fastgd.losses import Quantile
 from fastgd.solvers import factoring
+from fastgd.solvers.banding import banding
 from fastgd.solvers.conjugate_gradients import conjugate_gradients
 from fastgd.solvers.hessians import Hessians, can_factor
 from fastgd.solvers.lbfgs import quasi_newton
@@ -38,7 +40,8 @@ def batch(hessians: Hessians, rule: StoppingRule, params: np.ndarray) -> Iterato
     solve = partial(_smooth, hessians, rule if is_smooth else rule.tightened(STAGE_TOL))
     if not is_smooth and params.any():
         best = problem.estimate_at(params)
-    for here in solve(problem, params) if is_smooth else smoothing(problem, solve, params, rule):
+    by_stages = banding if isinstance(loss, Quantile) else smoothing
+    for here in solve(problem, params) if is_smooth else by_stages(problem, solve, params, rule):
         best = here if best is None else here.or_better(best)
         yield best
 

@@ -24,6 +24,7 @@ from fastgd.solvers.problem import Evaluation, Problem
 SLACK = 3.0
 """About how many times Newton's gain the bound comes to, over all rows."""
 _MOST_DROPS = 6  # times that rows in doubt are dropped, each of which costs a Hessian
+_TAIL = 2.0  # times Newton's gain: the gap on an exponential tail, where that gain is least true
 _MODEL_PASSES = 200  # for one Newton step, where the Hessian is too large to factor
 
 
@@ -43,8 +44,8 @@ def duality_gap(
     (step, gain), expansion = newton_step, hessian.expansion
     test = DualTest(expansion, here.point, step, hessian.share)
     quadratic, bound, doubtful, saturated = hessian.rows.mean_of(test.sums)
-    findings = problem.findings
-    findings.witness, findings.has_saturated = None if doubtful else hessian.rows, saturated > 0
+    is_clear = not doubtful and problem.loss.can_separate
+    problem.findings.has_optimum = is_clear and not (saturated and hessian.has_weak_direction())
     if not doubtful:
         return max(gain - quadratic, 0) + bound
     if hessian.share < 1 or expansion.point is not here.point or n_drops == _MOST_DROPS:
@@ -90,8 +91,8 @@ def _gap_by_passes(problem: Problem, params: np.ndarray, allowed: float) -> tupl
 
     gain = 0.0
     for there in islice(descend_on(model, here, hessian), _MODEL_PASSES):
-        if SLACK * (gain := float(here.objective[0] - there.objective[0])) > allowed:
+        if _TAIL * (gain := float(here.objective[0] - there.objective[0])) > allowed:
             break
-        if (gap := SLACK * gain + float(bound.at(there)[0])) <= allowed:
+        if (gap := _TAIL * gain + float(bound.at(there)[0])) <= allowed:
             return gap, gain
     return np.inf, gain

@@ -25,6 +25,7 @@ from fastgd.solvers.whitening import (
 _SUM_ROUNDING = 1e-15  # of the size of a gradient's terms, however many rows average it out
 _ILL_CONDITIONED = 1e4  # below this, float32's rounding would have to be all of a column
 _SAME_DIRECTION = 1e-7  # the angle within which factoring finds a flat direction
+_WEAK = 1e6  # times less curvature than the typical one. Saturated rows have a thousandth of that.
 _CALL_VALUES = 2**17  # that could be read in the time that Python takes over a pass
 _SPARSE_VALUE = 8  # what a stored value costs, in dense ones
 
@@ -182,6 +183,15 @@ class LocalHessian:
         leak = _SUM_ROUNDING * self.gram.condition**0.5 * np.abs(product(slope, basis)).sum()
         allowed = product(noise * self.scale + leak, np.abs(flat))
         return bool((np.abs(product(slope, flat)) <= allowed).all())
+
+    def has_weak_direction(self) -> bool:
+        """Whether some direction moves scores far at next to no curvature, by two random probes."""
+        basis, flat, _ = self.gram.whitening
+        directions = np.hstack([basis, _WEAK * flat])
+        mix = np.random.default_rng(0).standard_normal((2, directions.shape[1]))
+        probes = product(mix, directions.T) * self.scale
+        task = partial(self.expansion.squared_moves, probes.reshape(2, *self.expansion.point.shape))
+        return bool(self.rows.mean_of(task)[0] * self.expansion.curvature > _WEAK)
 
     def step(self, gradient: np.ndarray, _: object = None) -> np.ndarray:
         """Newton's, if the penalty has no corners."""

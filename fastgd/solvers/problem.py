@@ -55,10 +55,8 @@ class RowSample(NamedTuple):
 class Findings:
     """What solvers have learnt of a problem on the way."""
 
-    witness: "Problem | None" = None
-    """Rows that have bounded the gap with none of them running away."""
-    has_saturated: bool = False
-    """Whether some of those had run so far already that it would not have shown."""
+    has_optimum: bool = False
+    """Whether it has been shown that no direction lets the objective fall for ever."""
     collinear: np.ndarray | None = None
     """Directions of one row of parameters, as columns, that move no score and pay no l2."""
 

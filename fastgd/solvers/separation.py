@@ -21,8 +21,8 @@ _PERFECT_FIT = 3e-3  # of the constant model's loss
 
 def separated_columns(problem: Problem, params: np.ndarray) -> list[int] | None:
     """Those with most part in it first, or [] for the intercept. None if there is none."""
-    penalty, d, findings = problem.penalty, problem.source.n_columns, problem.findings
-    if not problem.loss.can_separate or (findings.witness and not findings.has_saturated):
+    penalty, d = problem.penalty, problem.source.n_columns
+    if not problem.loss.can_separate or problem.findings.has_optimum:
         return None
     is_free = np.where(params[:, :-1] > 0, penalty.upper, -penalty.lower) == np.inf
     is_free = is_free.any(axis=0) & (np.full(d, penalty.l2 + penalty.l1) == 0)
@@ -31,9 +31,6 @@ def separated_columns(problem: Problem, params: np.ndarray) -> list[int] | None:
     if not can_factor_hessian(problem):
         return _among_many(problem, params, is_free)
     point = problem.point(params)
-    still = DualTest(problem.expansion(point, problem.centre), point, 0 * point, 1.0)
-    if findings.witness and not _with_and_without(findings.witness, still, is_free):
-        return None
     here = problem.evaluate(point, problem.centre)
     hessian = LocalHessian(problem, 1.0, problem.expansion_at(here))
     hessian.covers(here.gradient)

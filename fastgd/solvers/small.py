@@ -37,6 +37,6 @@ def small_table(run: Run) -> Epochs | None:
     if found is None:
         return None
     trail, losses, gain = found
-    problem.findings.witness = problem
+    problem.findings.has_optimum = True
     last = problem.estimate_at(trail[-1], losses[-1])
     return Epochs(trail, losses, last._replace(gap=np.array([SLACK * gain])))

@@ -22,10 +22,14 @@ _SETTLED = 0.01  # of the rounding's bias: a decrement that is not worth more st
 
 
 def smoothing(
-    problem: Problem, solve: Solve, params: np.ndarray, rule: StoppingRule
+    problem: Problem,
+    solve: Solve,
+    params: np.ndarray,
+    rule: StoppingRule,
+    width: float | None = None,
 ) -> Iterator[Estimate]:
-    """For one target. `bias` is how far the rounding may put the true objective above the bound."""
-    width, earlier, here = problem.baseline.score_scale, None, problem.estimate_at(params)
+    """From that `width` down. `bias` is how far rounding may put the objective above the bound."""
+    width, earlier, here = width or problem.baseline.score_scale, None, problem.estimate_at(params)
     bias = here.objective
     while width > _NARROWEST * problem.baseline.score_scale:
         stage = problem.with_loss(problem.loss.smoothed(width))
@@ -42,7 +46,7 @@ def smoothing(
                 here = here._replace(
                     gap=np.fmin(here.gap, bias + 2 * last.gap) - _rounding(problem, params)
                 )
-            yield here
+            yield here._replace(decrement=last.decrement + bias)
             if _is_settled(last, bias, allowed):
                 break
         if is_last:

@@ -21,7 +21,7 @@ from fastgd.blocks.base import Block
 from fastgd.blocks.dense import Dense
 from fastgd.blocks.host import NO_TARGETS, HostBlock
 from fastgd.blocks.moments import Moments
-from fastgd.blocks.samples import RareFlags
+from fastgd.blocks.samples import RareFlags, Sample
 from fastgd.blocks.sparse import Sparse, canonical_csr
 from fastgd.errors import needs_extra
 from fastgd.sources.base import Access, Given, Source, T
@@ -116,7 +116,12 @@ def sample_of(source: Source, share: float) -> Source:
     """A copy in memory of that share of the rows. Its means are estimates of the source's."""
     moments = source.moments
     rare = moments and RareFlags.among(moments[: source.n_columns], source.n_rows, share)
-    X, Y, weights, offset = source.reduce(methodcaller("sample", share, True, rare)).joined()
+    return in_memory(source.reduce(methodcaller("sample", share, True, rare)), source, share)
+
+
+def in_memory(rows: Sample, source: Source, share: float) -> Source:
+    """From rows that stand for that share of the source."""
+    X, Y, weights, offset = rows.joined()
     if weights is not None:
         weights = weights * (len(weights) / (min(share, 1) * source.n_rows))
     sample = MemorySource(block_of(X, Y, weights, source.n_threads, offset))
