@@ -1,7 +1,8 @@
 """Quantiles of many rows, by way of the few that lie near the fit (Portnoy and Koenker, 1997).
 
-The loss is straight on each side of its corner, so rows that stay on one side act as their mean does.
-Merging rows can only lower a convex loss, so the smaller problem's optimum bounds the true one.
+The loss is straight on each side of its corner, so rows that stay on one side act as their mean
+does. Merging rows can only lower a convex loss, so the smaller problem's optimum bounds the true
+one.
 """
 
 from collections.abc import Callable, Iterator
@@ -80,7 +81,8 @@ def _most_share(problem: Problem) -> float:
 def _in_bands(
     problem: Problem, solve: Solve, params: np.ndarray, rule: StoppingRule, half_width: float
 ) -> Iterator[Estimate]:
-    # The rounded loss's curvature is the density of errors, which is the band's share over its width.
+    # The rounded loss's curvature is the density of errors, which is the band's share over its
+    # width.
     assert problem.sample is not None
     near = _NEAR**2 * half_width * _share(problem.sample, params) / 4
     rounded = solve(problem.with_loss(problem.loss.smoothed(half_width)), params)
