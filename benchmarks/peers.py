@@ -5,13 +5,11 @@ so that a noisy spell hits all of them, and each keeps its best time.
 """
 
 import argparse
-import json
 import re
 import sys
 import tempfile
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
 
@@ -22,7 +20,6 @@ from benchmarks.worker import Worker, store_table
 
 _ROUNDS = 3
 _SETTLE_SECONDS = 0.12  # idle thread pools spin for about a tenth of a second
-_RESULTS = Path(".benchmarks/peers.json")
 
 
 def objective(case, table, answer):
@@ -67,22 +64,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run only the cases that match")
     pattern = parser.parse_args().pattern
-    results = json.loads(_RESULTS.read_text()) if pattern and _RESULTS.exists() else {}
-    _RESULTS.parent.mkdir(exist_ok=True)
     wrong = []
     for name in (name for name in CASES if re.search(pattern, name)):
         seconds, agrees = measure(CASES[name])
         times = ", ".join(f"{who} {time * 1e3:.4g}" for who, time in seconds.items())
         print(f"{name}: {report.ratio(seconds):.1f}x ({times} ms)", flush=True)
         if agrees:
-            results[name] = seconds
-            _RESULTS.write_text(json.dumps(results))
+            report.write(report.read() | {name: seconds})
         else:
             wrong.append(name)
     if wrong:
         sys.exit(f"fastgd's answer was worse than a peer's in: {wrong}")
-    if results.keys() >= CASES.keys():
-        report.write(results)
 
 
 if __name__ == "__main__":

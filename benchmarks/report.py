@@ -11,6 +11,8 @@ from statistics import geometric_mean
 from benchmarks.cases import CASES
 
 _DOCS = Path(__file__).parents[1] / "docs"
+_PAGE = _DOCS / "performance.md"
+_BETWEEN_MARKERS = r"(?s)(?<=<!-- results -->\n).*(?=\n<!-- end -->)"
 _PACKAGES = (
     "numba",
     "numpy",
@@ -83,7 +85,7 @@ def _table(group, rows):
 def _chart(groups):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 5.5), layout="constrained")
+    figure = Figure(figsize=(7, 7), layout="constrained")
     ax = figure.subplots()
     for group, rows in groups.items():
         ax.scatter(list(map(ratio, rows.values())), [group] * len(rows), color="#0072B2", alpha=0.7)
@@ -100,13 +102,28 @@ def _chart(groups):
     figure.savefig(_DOCS / "images" / "peers.png", dpi=110)
 
 
+def read():
+    """The times that the page gives now, by case."""
+    results, group = {}, None
+    for line in re.search(_BETWEEN_MARKERS, _PAGE.read_text("utf-8"))[0].splitlines():
+        if line.startswith("### "):
+            group = line[4:]
+        elif line.startswith("| ") and not line.startswith("| Case"):
+            label, own, peers, _, *share = line[2:-2].split(" | ")
+            times = re.findall(r"(.+?) ([\d.e+]+) (m?s)(?:, |$)", f"fastgd {own}, {peers}")
+            seconds = {name: float(time) / 1e3 ** (unit == "ms") for name, time, unit in times}
+            if share:
+                seconds["read"] = seconds["fastgd"] * float(share[0][:-1]) / 100
+            results[f"{group} {label}"] = seconds
+    return results
+
+
 def write(results):
+    measured = (case for case in CASES.values() if case.name in results)
     groups = {
         group: {case.label: results[case.name] for case in cases}
-        for group, cases in groupby(CASES.values(), lambda case: case.group)
+        for group, cases in groupby(measured, lambda case: case.group)
     }
     _chart(groups)
     text = "\n\n".join([_hardware(), *(_table(group, rows) for group, rows in groups.items())])
-    page = _DOCS / "performance.md"
-    between_markers = r"(?s)(?<=<!-- results -->\n).*(?=\n<!-- end -->)"
-    page.write_text(re.sub(between_markers, lambda _: text, page.read_text("utf-8")), "utf-8")
+    _PAGE.write_text(re.sub(_BETWEEN_MARKERS, lambda _: text, _PAGE.read_text("utf-8")), "utf-8")
