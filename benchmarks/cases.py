@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from benchmarks import contenders as run
-from benchmarks import data, glm, scripts
+from benchmarks import data, glm, scripts, tables
 from fastgd import reference
 
 F8, F4 = "float64", "float32"
 OURS, THEIRS = "fastgd.SGDRegressor", "sklearn.linear_model.SGDRegressor"
-WHOLE_PROCESSES = ("start-up", "files", "Dask")
+WHOLE_PROCESSES = ("start-up", "files", "files with text", "Dask")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Case:
     def data(self, folder, shrink=1):
         """Files are written to `folder`."""
         n = max(min(self.n, 2000), self.n // shrink)
-        return self.make(n, folder=folder) if self.group == "files" else self.make(n)
+        return self.make(n, folder=folder) if self.group.startswith("files") else self.make(n)
 
 
 def _case(
@@ -210,6 +210,36 @@ def _other_losses():
         yield _case("logistic gradient", make, _rows(d, F8, 40_000_000), d, contenders)
 
 
+def _frames():
+    def case(n, levels, loss, contenders, *notes):
+        make = partial(tables.frame, levels=levels, loss=loss)
+        notes = f"{sum(levels):,} levels", *notes
+        return _case("frames", make, n, 6 + len(levels), contenders, *notes, agreement=1e-6)
+
+    for loss in ("squared", "poisson"):
+        both = {"fastgd": tables.solve, "glum": tables.glum}
+        contenders = {name: partial(job, loss=loss) for name, job in both.items()}
+        yield case(1_000_000, (1000, 150, 50), loss, contenders, loss)
+    contenders = {"fastgd": tables.solve, "pyfixest": tables.pyfixest}
+    yield case(3_000_000, (100_000, 5000, 20), "squared", contenders)
+    contenders = {"fastgd": tables.predict_row, "Pipeline": tables.sklearn_predict_row}
+    yield case(2000, (5,) * 20, "squared", contenders, "predicting a dict")
+
+
+def _files_with_text():
+    few, many = (1000, 300, 70, 25, 5), (98_600, 1000, 300, 75, 25)
+    for levels, suffix, loss in ((few, "csv", ""), (few, "parquet", ""), (many, "parquet", "logistic")):
+        ours = ["--loss", loss, "--l2", "1e-7"] if loss else []
+        theirs = ["--loss_function", loss, "-b", "20"] if loss else []
+        contenders = {
+            "fastgd": partial(run.script, code=scripts.COMMAND_FIT.format(flags=ours)),
+            "Vowpal Wabbit": partial(run.script, code=scripts.VOWPAL_WABBIT.format(flags=theirs)),
+        }
+        make = partial(tables.on_disk, levels=levels, loss=loss or "squared")
+        notes = f"{sum(levels):,} levels", *filter(None, [loss])
+        yield _case("files with text", make, 10_000_000, 11, contenders, *notes, suffix=suffix)
+
+
 def _both_classes(job, **options):
     return {
         "fastgd": partial(job, path=OURS, **options),
@@ -288,7 +318,8 @@ _KINDS = (
     _optima,
     _penalised,
     _other_losses,
+    _frames,
     _estimators,
 )
-CASES = {case.name: case for kind in (*_KINDS, _predictions, _processes) for case in kind()}
+CASES = {case.name: case for kind in (*_KINDS, _predictions, _processes, _files_with_text) for case in kind()}
 IN_PROCESS = {name: case for name, case in CASES.items() if case.group not in WHOLE_PROCESSES}

@@ -22,6 +22,8 @@ _PACKAGES = (
     "glum",
     "snapml",
     "statsmodels",
+    "pyfixest",
+    "vowpalwabbit",
     "jax",
     "polars",
     "pandas",

@@ -30,3 +30,18 @@ import sys, polars as pl
 pl.scan_csv(sys.argv[1]).select(pl.all().sum()).collect(engine="streaming")
 print("inf")
 """
+
+# It prints its summary, so the loss is picked out of that.
+COMMAND_FIT = """
+import contextlib, io, json, sys
+from fastgd.cli.main import main
+with contextlib.redirect_stdout(io.StringIO()) as summary:
+    main(["fit", sys.argv[1], "--target", "y", "--json", "--quiet", *{flags!r}])
+print(json.loads(summary.getvalue())["loss"])
+"""
+# One pass ends well short of the optimum, so it has no loss to match either.
+VOWPAL_WABBIT = """
+import sys, vowpalwabbit
+vowpalwabbit.Workspace(arg_list=["-d", sys.argv[2], "--quiet", *{flags!r}]).finish()
+print("inf")
+"""

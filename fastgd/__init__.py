@@ -8,17 +8,24 @@ from fastgd.api.fit import Fit, load
 from fastgd.api.gradient import gradient
 from fastgd.api.minimize import Minimum, minimize
 from fastgd.api.solve import solve
-from fastgd.errors import ConvergenceWarning, DivergenceError, SeparationWarning, needs_extra
+from fastgd.errors import (
+    ConvergenceWarning,
+    DataWarning,
+    DivergenceError,
+    SeparationWarning,
+    needs_extra,
+)
+from fastgd.tables.scan import scan
 
 if TYPE_CHECKING:
     from fastgd import plot as plot
     from fastgd.estimators.regressor import SGDRegressor as SGDRegressor
-    from fastgd.tables.scan import scan as scan
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "DataWarning",
     "DivergenceError",
     "Fit",
     "Minimum",
@@ -28,6 +35,7 @@ __all__ = [
     "losses",
     "minimize",
     "reference",
+    "scan",
     "schedules",
     "solve",
 ]
@@ -37,7 +45,6 @@ old_pickles.register()
 # Names that need an extra are imported on first use: their module, and the extra.
 _OPTIONAL = {
     "plot": ("fastgd.plot", "plot"),
-    "scan": ("fastgd.tables.scan", "files"),
     "SGDRegressor": ("fastgd.estimators.regressor", "sklearn"),
 }
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -17,9 +17,16 @@ if TYPE_CHECKING:
 Data: TypeAlias = Any
 """What a user passes as X, y or weights, before it is checked: any library's array or table."""
 Matrix: TypeAlias = "np.ndarray | csr_array"
+"""Blocks also take a `CodedMatrix`."""
 
 NO_TARGET = "y is missing: pass the values to predict"
 NO_WEIGHT = "sample_weight is zero for every row: at least one weight must be above zero"
+
+_FRAMES = {
+    "pandas": ["DataFrame"],
+    "polars": ["DataFrame", "LazyFrame"],
+    "pyarrow": ["Table", "RecordBatch"],
+}
 
 
 def is_sparse(X: object) -> bool:
@@ -42,9 +49,14 @@ def is_cuda(X: object) -> bool:
     )
 
 
-def is_scan(X: object) -> bool:
-    files = sys.modules.get("fastgd.tables.scan")
-    return files is not None and isinstance(X, files.Scan)
+def frame_library(X: object) -> str | None:
+    """The name of the one whose dataframe X is, if it is one in main memory."""
+    for library, names in _FRAMES.items():
+        if module := sys.modules.get(library):
+            kinds = tuple(getattr(module, name, ()) for name in names)  # it may be half imported
+            if isinstance(X, kinds):
+                return library
+    return None
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -58,10 +70,10 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 
 def column_names(X: Data) -> tuple[str, ...] | None:
-    """The labels of a pandas or polars frame, as text."""
-    if not hasattr(X, "columns"):
+    """The labels of a dataframe, as text."""
+    if not hasattr(type(X), "columns"):
         return None
-    names = tuple(map(str, X.columns))
+    names = tuple(map(str, X.column_names if frame_library(X) == "pyarrow" else X.columns))
     if len(set(names)) < len(names):
         raise ValueError(
             f"X has more than one column named {Counter(names).most_common(1)[0][0]!r}"
@@ -69,7 +81,7 @@ def column_names(X: Data) -> tuple[str, ...] | None:
     return names
 
 
-def named_columns(given: Data, present: Sequence[str] | None, option: str) -> list[str]:
+def named_columns(given: Data, present: Collection[str] | None, option: str) -> list[str]:
     """The columns that an option names, or none if it holds values of its own."""
     names = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(name, str) for name in names):
@@ -84,10 +96,17 @@ def select_columns(X: Data, names: Sequence[str] | None) -> Data:
     present = column_names(X)
     if names is None or present is None or present == tuple(names):
         return X
+    require_fitted_columns(present, names)
+    if frame_library(X) == "pyarrow":
+        return X.select(list(names))
     labels = dict(zip(present, X.columns, strict=True))
-    if missing := [name for name in names if name not in labels]:
-        raise ValueError(f"X lacks columns that the model was fitted on: {missing}")
     return X[[labels[name] for name in names]]
+
+
+def require_fitted_columns(present: Iterable[str], names: Sequence[str]) -> None:
+    known = set(present)
+    if missing := [name for name in names if name not in known]:
+        raise ValueError(f"X lacks columns that the model was fitted on: {missing}")
 
 
 def as_floats(values: Data, name: str) -> np.ndarray:
@@ -99,7 +118,10 @@ def as_floats(values: Data, name: str) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
-        array = np.asarray(values) if not hasattr(values, "to_numpy") else _from_frame(values)
+        is_typed = hasattr(values, "dtypes") or hasattr(values, "dtype")
+        array = (
+            _from_frame(values) if is_typed and hasattr(values, "to_numpy") else np.asarray(values)
+        )
         if array.dtype.kind not in "fiubO":
             raise TypeError(f"it holds {array.dtype.name}")
         if array.dtype.char in "fd" and array.dtype.isnative and array.flags.aligned:

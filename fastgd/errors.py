@@ -10,6 +10,10 @@ class ConvergenceWarning(UserWarning):
     """The run ended before it reached the optimum."""
 
 
+class DataWarning(UserWarning):
+    """Some rows or columns of a table were left out of a fit."""
+
+
 class SeparationWarning(UserWarning):
     """Some rows can be fitted perfectly, so the objective has no optimum.
 
@@ -51,9 +55,28 @@ class RowError(ValueError):
         row, before, after = self.args
         return type(self)(row + n_rows, before, after)
 
+    def among(self, is_kept: np.ndarray) -> "RowError":
+        """Counting all rows, where it counted only those that were kept."""
+        return self.shifted(int(np.flatnonzero(is_kept)[self.args[0]]) - self.args[0])
+
     def __str__(self) -> str:
         row, before, after = self.args
         return f"{before} row {row}{after}"
+
+
+def bad_value(name: str, row: int, value: object, complaint: str) -> RowError:
+    return RowError(row, "", f" (counting from 0), column {name!r}: {repr(value)[:80]} {complaint}")
+
+
+def not_numbers(name: str, kind: str | None, is_target: bool) -> str:
+    holds = "is empty" if kind is None else f"holds {kind} values"
+    advice = ". For labels, use the logistic loss" * (is_target and kind == "text")
+    return f"column {name!r} {holds}, but a target, offset or weight must be numbers{advice}"
+
+
+def scan_option(name: str, value: object) -> str:
+    """How a message names an option of `scan`. The command line shows a flag in its place."""
+    return f"scan(..., {name}={value!r})"
 
 
 @contextmanager

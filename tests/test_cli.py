@@ -142,7 +142,7 @@ def test_later_passes_show_progress_and_resume(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(checkpoint, "_LEAST_SECONDS_APART", 0)
     monkeypatch.setattr(checkpoint, "_MOST_TIME_SAVING", np.inf)
     command = ["fit", "t.parquet", "--target", "y", "--checkpoint", "c.json", "--n-threads", "1"]
-    chunks, on_chunk, limit = [], files._on_chunk, np.inf
+    chunks, on_chunk, limit = [], files._on_chunks, np.inf
 
     def counted(*args):
         if len(chunks) >= limit:
@@ -150,7 +150,7 @@ def test_later_passes_show_progress_and_resume(tmp_path, monkeypatch, capsys):
         chunks.append(1)
         return on_chunk(*args)
 
-    monkeypatch.setattr(files, "_on_chunk", counted)
+    monkeypatch.setattr(files, "_on_chunks", counted)
     assert main([*command, "--out", "unbroken.json"]) == 0
     n_chunks, limit = len(chunks), len(chunks) + 15
     assert "pass 3, 1,000 rows" in capsys.readouterr().err

@@ -197,8 +197,8 @@ def test_an_order_that_cannot_be_known_is_refused(read, targets, on_cluster, req
 @pytest.mark.parametrize("as_frame", [False, True])
 def test_each_partition_is_read_once_a_pass(seconds, n_passes, as_frame, monkeypatch):
     table = HardTable.of([partial(trips, seconds=seconds)], 3000)
-    reads, rounds, run = [], [], source.DaskSource._run
-    monkeypatch.setattr(source.DaskSource, "_run", lambda *args: rounds.append(1) or run(*args))
+    reads, rounds, run = [], [], source._Rounds.run
+    monkeypatch.setattr(source._Rounds, "run", lambda *args: rounds.append(1) or run(*args))
 
     def read_part(i):
         reads.append(i)

@@ -12,7 +12,7 @@ import pytest
 import fastgd
 from fastgd import scan
 from fastgd.sources import files
-from fastgd.tables import columns, delimited, formats
+from fastgd.tables import columnar, encoder, lines
 from tests import hard_tables as hard
 from tests.problems import assert_same_fit, least_squares, standard
 
@@ -37,8 +37,8 @@ def table():
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(delimited, "CHUNK_BYTES", 2000)
-    monkeypatch.setattr(formats, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(lines, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(columnar, "CHUNK_BYTES", 2000)
 
 
 def exact_predictions(frame, target):
@@ -265,10 +265,12 @@ def test_damaged_files_are_named(tmp_path, name):
 @pytest.fixture
 def large_files(monkeypatch):
     """Counts as too large to keep in memory, and returns the row groups that get read."""
-    calls, read_group = [], formats.ParquetFile._read_group
+    calls, read_group = [], columnar.ParquetFile._read_group
     monkeypatch.setattr(files, "BUFFER_VALUES", 2000)
     monkeypatch.setattr(
-        formats.ParquetFile, "_read_group", lambda *args: calls.append(args[2]) or read_group(*args)
+        columnar.ParquetFile,
+        "_read_group",
+        lambda *args: calls.append(args[2]) or read_group(*args),
     )
     return calls
 
@@ -330,7 +332,7 @@ def test_a_file_that_changes_is_an_error(tmp_path, monkeypatch, change, name, wh
         frame.to_csv(path, index=False) if "csv" in name else frame.to_parquet(
             path, row_group_size=999
         )
-    source, is_finite = scan(path, 5), columns.all_finite
+    source, read = scan(path, 5), encoder.Encoder.read
 
     def change_once(*_):
         if changes:
@@ -343,8 +345,6 @@ def test_a_file_that_changes_is_an_error(tmp_path, monkeypatch, change, name, wh
         call = partial(
             fastgd.solve(source).predict if "prediction" in when else fastgd.solve, source
         )
-        monkeypatch.setattr(
-            columns, "all_finite", lambda block: (change_once(), is_finite(block))[1]
-        )
+        monkeypatch.setattr(encoder.Encoder, "read", lambda *args: (change_once(), read(*args))[1])
     with pytest.raises(ValueError, match=f"{name} changed while it was being read"):
         call()

@@ -200,8 +200,8 @@ def test_text_labels_on_dask(cut):
 @pytest.mark.parametrize("columns", ["plain", "rare levels", "strong"])
 def test_dask_takes_at_most_ten_rounds(columns, monkeypatch):
     monkeypatch.setattr("fastgd.solvers.glances.MOST_SAMPLED_VALUES", 2**17)
-    rng, rounds, run = np.random.default_rng(0), [], dask_source.DaskSource._run
-    monkeypatch.setattr(dask_source.DaskSource, "_run", lambda *a: rounds.append(1) or run(*a))
+    rng, rounds, run = np.random.default_rng(0), [], dask_source._Rounds.run
+    monkeypatch.setattr(dask_source._Rounds, "run", lambda *a: rounds.append(1) or run(*a))
     rows = rng.standard_normal((200_000, 10)) + 5
     y = (8 if columns == "strong" else 1) * (rows[:, 0] - 5) + rng.logistic(size=200_000) > 0
     if columns == "rare levels":
@@ -214,7 +214,7 @@ def test_dask_takes_at_most_ten_rounds(columns, monkeypatch):
 @pytest.fixture
 def long_csv(tmp_path, monkeypatch):
     """In many chunks, and too long for a buffer or a sample. Also counts the parsed rows."""
-    monkeypatch.setattr("fastgd.tables.delimited.CHUNK_BYTES", 2**16)
+    monkeypatch.setattr("fastgd.tables.lines.CHUNK_BYTES", 2**16)
     monkeypatch.setattr(files, "BUFFER_VALUES", 20_000)
     monkeypatch.setattr("fastgd.solvers.glances.MOST_SAMPLED_VALUES", 2**14)
     rng, parse, counts = np.random.default_rng(0), DelimitedFile._parse, []
@@ -254,8 +254,8 @@ import os, signal, sys
 import fastgd
 from fastgd.solvers import glances
 from fastgd.sources import files, passes
-from fastgd.tables import delimited
-delimited.CHUNK_BYTES, files.BUFFER_VALUES, glances.MOST_SAMPLED_VALUES = 2**16, 20_000, 2**14
+from fastgd.tables import lines
+lines.CHUNK_BYTES, files.BUFFER_VALUES, glances.MOST_SAMPLED_VALUES = 2**16, 20_000, 2**14
 fastgd.solve(fastgd.scan("t.csv", "y"), loss="logistic", method=sys.argv[1], checkpoint="run.json",
     l2={"a": 1e-3}, callback=lambda fit: fit.n_epochs == 2 and os.kill(os.getpid(), signal.SIGKILL))
 """

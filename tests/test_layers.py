@@ -7,7 +7,7 @@ import fastgd
 PACKAGE = Path(fastgd.__file__).parent
 # From the bottom up. Everything else is a front end.
 LAYERS = [
-    {"errors", "arrays", "forks", "schedules", "storage", "progress", "lazy"},
+    {"errors", "arrays", "coded", "forks", "schedules", "storage", "progress", "lazy"},
     {"kernels"},
     {"losses", "penalty", "targets"},
     {"blocks", "tables"},
@@ -52,7 +52,7 @@ def test_there_are_no_import_cycles():
 
 
 def test_solvers_know_no_kind_of_source_or_block():
-    kinds = {"Dense", "Sparse", "CudaBlock", "MemorySource", "FileSource", "DaskSource"}
+    kinds = {"Dense", "Sparse", "Coded", "CudaBlock", "MemorySource", "FileSource", "DaskSource"}
     solvers = [module for module in MODULES if module.startswith("solvers.")]
     assert not {name.split(".")[-1] for each in solvers for name in imported_names(each)} & kinds
 

@@ -115,7 +115,7 @@ def test_stored_checkpoints_resume(tmp_path, name, monkeypatch):
     X, y = rows(3)
     frame = pd.DataFrame(X).add_prefix("x").assign(kind=list("abc") * 20, y=y)
     frame.to_parquet(tmp_path / "t.parquet", row_group_size=20)
-    files, calls, count = fastgd.scan(tmp_path / "t.parquet", "y"), [], survey._count_chunk
+    files, calls, count = fastgd.scan(tmp_path / "t.parquet", "y"), [], survey._count_chunks
     options = {
         "method": "minibatch",
         "batch_size": 8,
@@ -127,7 +127,7 @@ def test_stored_checkpoints_resume(tmp_path, name, monkeypatch):
     stored = json.loads((STORED / f"checkpoint-{name}.json").read_text())
     stored["job"]["paths"] = files.identity["paths"]
     (tmp_path / "state.json").write_text(json.dumps(stored))
-    monkeypatch.setattr(survey, "_count_chunk", lambda *args: calls.append(1) or count(*args))
+    monkeypatch.setattr(survey, "_count_chunks", lambda *args: calls.append(1) or count(*args))
     fit = fastgd.solve(files, checkpoint=tmp_path / "state.json", **options)
     assert len(calls) == {"1-levels": 3, "1-moments": 1}.get(name, 0)
     assert (fit.report["rows"], fit.n_epochs) == (56, 4)

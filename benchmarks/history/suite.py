@@ -27,7 +27,7 @@ class _Cases:
     def setup(self, name):
         self.folder, self.case = tempfile.TemporaryDirectory(), CASES[name]
         self.table = self.case.data(
-            self.folder.name, SHRINK * (4 if self.case.group == "files" else 1)
+            self.folder.name, SHRINK * (4 if self.case.group.startswith("files") else 1)
         )
         self.run = self.case.contenders["fastgd"](*self.table)
         self.run()
@@ -92,6 +92,12 @@ class Poisson(_Cases, group="poisson"): ...
 
 
 class Median(_Cases, group="median"): ...
+
+
+class Frames(_Cases, group="frames"): ...
+
+
+class FilesWithText(_Cases, group="files with text"): ...
 
 
 class Estimator(_Cases, group="estimator"): ...

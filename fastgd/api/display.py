@@ -1,11 +1,12 @@
 """A table of terms as a short summary, in plain text or HTML."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 
 import numpy as np
 
 from fastgd.solvers.state import StopReason
+from fastgd.storage import Json
 
 _SHOWN_COLUMNS = 12
 _SHOWN_TARGETS = 4
@@ -51,17 +52,46 @@ def terms(
     return rows + [[f"({d - _SHOWN_COLUMNS} more)"]] * (d > _SHOWN_COLUMNS)
 
 
-def as_text(title: str, rows: list[list[str]]) -> str:
+def facts(report: dict[str, Json]) -> dict[str, str]:
+    """What became of a table's rows and columns. Those that are nothing special are left out."""
+
+    def listed(notes: dict[str, Json], note: Callable[[Json], str] = str) -> str:
+        shown = [f"{name} ({note(value)})" for name, value in notes.items()][:_SHOWN_COLUMNS]
+        return ", ".join(shown) + f" and {len(notes) - len(shown)} more" * (len(notes) > len(shown))
+
+    def alike(groups: list[list[str]]) -> str:
+        return "; ".join(" / ".join(group) for group in groups)
+
+    causes = {name: n for name, n in report["missing"].items() if name not in report["filled"]}
+    found = {
+        "rows": f"{report['rows']:,}",
+        "rows held out": report["rows_held_out"] and f"{report['rows_held_out']:,}",
+        "rows left out": report["rows_left_out"]
+        and f"{report['rows_left_out']:,}, for missing values in {listed(causes, '{:,}'.format)}",
+        "totals left out": report["totals_left_out"],
+        "columns left out": listed(report["columns_left_out"]),
+        "gaps filled": listed(report["filled"], "{:,}".format),
+        "text": listed(report["one_hot"], lambda n: f"{n:,} level{'s' * (n > 1)}"),
+        "differ by case": listed(report["differ_by_case"], alike),
+        "days since 1970": ", ".join(report["dates"]),
+    }
+    return {label: printable(str(text)) for label, text in found.items() if text}
+
+
+def as_text(title: str, notes: dict[str, str], rows: list[list[str]]) -> str:
     width = max(len(name) for name, *_ in rows)
     lines = (
         f"  {name:<{width}}  {''.join(f'{cell:<13} ' for cell in cells)}" for name, *cells in rows
     )
-    return "\n".join([title, *map(str.rstrip, lines)])
+    return "\n".join([title, *map(str.rstrip, lines), *map(": ".join, notes.items())])
 
 
-def as_html(title: str, rows: list[list[str]]) -> str:
+def as_html(title: str, notes: dict[str, str], rows: list[list[str]]) -> str:
     cells = (
         f"<th>{escape(name)}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in rest)}"
         for name, *rest in rows
     )
-    return f"<p>{title}</p><table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
+    table = f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
+    return f"<p>{title}</p>{table}" + "".join(
+        f"<div>{k}: {escape(v)}</div>" for k, v in notes.items()
+    )

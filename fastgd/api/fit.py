@@ -29,11 +29,11 @@ class Fit(Model):
         validation_history: the held-out loss after each epoch, if `validation` was given.
         path: with `record_path`, the parameters from start to end, one row for each recorded
             update: the coefficients, then the intercept.
-        encoding: for files, how their columns became X's, so that `predict` can do the same.
-        report: for files, the rows and columns that were used, and those left out.
+        encoding: for a table, how its columns became X's, so that `predict` can do the same.
+        report: for a table, the rows and columns that were used, filled or left out.
         loss_function: the loss that was minimised, from `fastgd.losses`.
         classes: the sorted labels, under the logistic loss.
-        offset: whether it was fitted with one or, for files, its columns.
+        offset: whether it was fitted with one or, for a table, its columns.
     """
 
     coef: np.ndarray
@@ -90,13 +90,17 @@ class Fit(Model):
     def __setstate__(self, state: dict[str, Json]) -> None:
         if isinstance(loss := state.get("loss_function"), dict):
             state = state | {"loss_function": saved.as_loss(loss)}
+        if state.get("report"):
+            state = state | {"report": saved.with_new_counts(state["report"])}
         vars(self).update(state)
 
-    def _summary(self) -> tuple[str, list[list[str]]]:
+    def _summary(self) -> tuple[str, dict[str, str], list[list[str]]]:
         title = display.headline(
             self.stop_reason, self.n_epochs, self.loss_function.metric, self.loss
         )
-        return title, display.terms(self.coef, self.intercept, self.feature_names, self.classes)
+        terms = display.terms(self.coef, self.intercept, self.feature_names, self.classes)
+        notes = display.facts(self.report) if self.report else {}
+        return title, notes if len(notes) > 1 else {}, terms
 
     def __repr__(self) -> str:
         return display.as_text(*self._summary())
@@ -118,9 +122,8 @@ def split(params: np.ndarray) -> tuple[np.ndarray, float | np.ndarray]:
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read a file that `Fit.save` wrote."""
     model = saved.FORMAT.read(path)
-    fields = vars(model) | {
-        name: storage.to_json(getattr(model, name)) for name in ("encoding", "report")
-    }
+    encoding, report = model.encoding and model.encoding.as_json(), storage.to_json(model.report)
+    fields: dict[str, Json] = vars(model) | {"encoding": encoding, "report": report}
     if model.coef.ndim > 1:
         fields["intercept"] = np.array(model.intercept)
     fields["loss_function"] = saved.as_loss(model.loss_function)

@@ -34,10 +34,15 @@ def gradient(
     positions among the classes, and then not every class has to be there.
     """
 
-    def measure(target: Target) -> tuple[np.ndarray, np.ndarray]:
-        access = Access(threads.available(), target=target)
+    def measure(target: Target, may_have_gaps: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        access = Access(threads.available(), target=target, needs_encoding=may_have_gaps)
         with closing(open_source(Given(X, y, sample_weight, offset), access)) as source:
-            return _measure(Problem(source, source.target.loss), coef, intercept)
+            try:
+                return _measure(Problem(source, source.target.loss), coef, intercept)
+            except ValueError:  # a frame of numbers is taken to be complete until that fails
+                if may_have_gaps or source.names is None or source.encoding is not None:
+                    raise
+        return measure(target, may_have_gaps=True)
 
     with np.errstate(all="ignore"):
         value, slope = for_coef(measure, as_fixed_loss(loss), coef, trusts_shares=True)

@@ -1,9 +1,8 @@
 """What fitted parameters say about new rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,26 +10,33 @@ from fastgd.api import scoring
 from fastgd.arrays import (
     Data,
     column_names,
+    frame_library,
     is_cuda,
     is_dask,
-    is_scan,
+    is_sparse,
     named_columns,
     require_finite,
     select_columns,
 )
-from fastgd.errors import needs_extra
 from fastgd.kernels import threads
 from fastgd.losses import Loss
+from fastgd.sources.frames import targets_in
 from fastgd.sources.memory import open_block, predict
+from fastgd.sources.predictions import Predictor
 from fastgd.storage import Json
+from fastgd.tables.columns import Column, Encoding
+from fastgd.tables.reading import Reading
+from fastgd.tables.scan import Scan
 from fastgd.targets import Target, as_offsets
 
-if TYPE_CHECKING:
-    from fastgd.sources.predictions import Predictor
+_AS_FITTED = Reading()
 
 
 class Model:
     """The part of a `Fit` that predicts and scores."""
+
+    __slots__ = ("_known_encoding",)  # which keeps it out of what is saved
+    _known_encoding: Encoding
 
     coef: np.ndarray
     intercept: float | np.ndarray
@@ -47,11 +53,12 @@ class Model:
         return params
 
     def predict(self, X: Data, offset: Data = None) -> Data:
-        """A label for classes, and else a float64. A frame's columns are matched by name.
+        """For each row, a label for classes, and else a float64.
 
-        A model that was fitted with an offset needs one: an array, or for a table its column.
-        Dask input gives a lazy result, and GPU input a GPU array. A `scan`, or a frame given to a
-        model fitted on files, gives NaN or None for rows with a missing value or an unseen level.
+        A table's columns are matched by name, and a dict is a table of one row. An unseen level or
+        a new gap has the average effect, or under `missing="drop"` gives NaN or None. A model that
+        was fitted with an offset needs one: an array, or for a table its column. Dask input gives
+        a lazy result, and GPU input a GPU array.
         """
         return self._apply(self._predictions, X, offset)
 
@@ -76,24 +83,33 @@ class Model:
 
     def _apply(self, finish: Callable[[np.ndarray], np.ndarray], X: Data, offset: Data) -> Data:
         """`finish` is given scores with a row for each class or target."""
-        if is_dask(X) or is_scan(X):
+        reading = _AS_FITTED
+        if isinstance(X, Scan) and X.frame is not None:
+            X, reading = X.frame, X.reading
+        if is_dask(X) or isinstance(X, Scan):
             nothing = finish(np.empty((np.size(self.intercept), 0)))
-            if is_scan(X):
-                return np.concatenate([nothing, *self.predictor(offset, finish).on_files(X)])
+            if isinstance(X, Scan):
+                chunks = self.predictor(X, offset).on_files(X)
+                return np.concatenate([nothing, *(finish(scores) for scores, _ in chunks)])
             from fastgd.sources.dask import predict_lazily
 
-            self._offset_columns(column_names(X), offset)
-            return predict_lazily(X, offset, partial(self._apply, finish), nothing)
+            columns = self._offset_columns(column_names(X), offset)
+            predict_part = partial(self._on_partition, finish, reading, columns)
+            return predict_lazily(X, None if columns else offset, predict_part, nothing)
         if (offset is not None or self.loss_function.has_link) and is_cuda(X):
             raise ValueError("on a GPU, a model can predict only with no link and no offset")
-        if columns := self._offset_columns(column_names(X), offset):
-            offset = select_columns(X, columns)
-        if self.encoding is not None and hasattr(X, "columns"):
-            scores = self._predictor(columns, np.asarray).on_frame(X)
+        is_row = isinstance(X, Mapping) and not is_sparse(X)
+        present = (X if is_row else column_names(X)) if self.offset or offset is not None else None
+        columns = self._offset_columns(present, offset)
+        if is_row or (self.encoding is not None and frame_library(X)):
+            predictor = Predictor(self._params, self._encoder(), columns, reading)
+            scores = predictor.on_row(X) if is_row else predictor.on_frame(X)
             offset = None if columns else offset
         else:
-            X = select_columns(X, self.feature_names)
-            block = open_block(X, None, None, threads.available())
+            offset = select_columns(X, columns) if columns else offset
+            block = open_block(
+                select_columns(X, self.feature_names), None, None, threads.available()
+            )
             coef = self.coef[None] if self.coef.ndim == 1 else self.coef.T
             scores = predict(block, coef, np.atleast_1d(self.intercept))
         if offset is not None:
@@ -101,7 +117,29 @@ class Model:
             scores += as_offsets(offset, scores.shape[1], n_scores, len(scores) // n_scores)
         return finish(scores)
 
-    def _offset_columns(self, present: Sequence[str] | None, offset: Data) -> list[str]:
+    def _on_partition(
+        self,
+        finish: Callable[[np.ndarray], np.ndarray],
+        reading: Reading,
+        columns: list[str],
+        X: Data,
+        offset: Data,
+    ) -> np.ndarray:
+        return self._apply(finish, Scan(frame=X, reading=reading), columns or offset)
+
+    def _encoder(self) -> Encoding:
+        """A model that was fitted on an array takes its columns as numbers, by their positions."""
+        if not hasattr(self, "_known_encoding"):
+            if self.encoding is not None:
+                known = Encoding.from_json(self.encoding)
+            else:
+                names, d = self.feature_names, len(self.coef)
+                columns = [Column(str(name), "number") for name in names or range(d)]
+                known = Encoding(columns, positional=None if names else d)
+            object.__setattr__(self, "_known_encoding", known)
+        return self._known_encoding
+
+    def _offset_columns(self, present: Collection[str] | None, offset: Data) -> list[str]:
         """Those of a table to take it from, if it is not given as numbers."""
         if offset is None and self.offset:
             if self.offset is True or not set(self.offset) <= set(present or ()):
@@ -112,32 +150,32 @@ class Model:
             return list(self.offset)
         return named_columns(offset, present, "offset")
 
-    def predictor(
-        self, offset: Data = None, finish: Callable[[np.ndarray], np.ndarray] | None = None
-    ) -> "Predictor":
-        """For files too large to predict at once: its `on_files(scan)` yields a chunk at a time."""
+    def predictor(self, files: Scan, offset: Data = None) -> Predictor:
+        """For files too large to predict at once: its `on_files` yields a chunk at a time."""
         if self.coef.ndim > 1 and self.classes is None:
             raise ValueError("a model of several targets cannot predict on files")
-        finish = finish or self._predictions
+        params = self._params
         if isinstance(offset, Real):
-            return self._predictor([], lambda scores: finish(scores + offset))
+            params[:, -1] += offset
+            return Predictor(params, self._encoder(), [], files.reading)
         columns = self._offset_columns(() if isinstance(self.offset, bool) else self.offset, offset)
         if offset is not None and len(columns) != self.loss_function.n_scores:
             raise ValueError(
                 "with scan, offset must be a column, or one for each of 3 or more classes"
             )
-        return self._predictor(columns, finish)
-
-    def _predictor(
-        self, offsets: list[str], finish: Callable[[np.ndarray], np.ndarray]
-    ) -> "Predictor":
-        with needs_extra("files", "predicting on files"):
-            from fastgd.sources.predictions import Predictor
-        return Predictor(self._params, self.encoding, self.feature_names, offsets, finish)
+        return Predictor(params, self._encoder(), columns, files.reading)
 
     def score(self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None) -> float:
-        """Accuracy for classes, D² for a deviance or a quantile, and else the targets' mean R²."""
+        """Accuracy for classes, D² for a deviance or a quantile, and else the targets' mean R².
+
+        For a frame, y and `sample_weight` may be columns, and rows that lack them are left out.
+        """
         scores = np.asarray(self.decision_function(X, offset))
+        if frame_library(X):
+            y, sample_weight, is_complete = targets_in(
+                X, y, sample_weight, self.classes is not None
+            )
+            scores = scores if is_complete is None else scores[is_complete]
         require_finite(scores, "the prediction")
         scores = scores.reshape(len(scores), -1).T
         if self.classes is None:

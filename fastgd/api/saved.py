@@ -1,8 +1,6 @@
 """A model's saved form. A change to it needs a migration, and a sample in `tests/stored`."""
 
 from dataclasses import asdict, dataclass
-from itertools import chain
-from typing import Literal
 
 import numpy as np
 
@@ -20,32 +18,8 @@ from fastgd.losses import (
 )
 from fastgd.solvers.state import StopReason
 from fastgd.storage import Format, Json
+from fastgd.tables.columns import Encoding
 from fastgd.targets import Label, Target
-
-
-@dataclass
-class SavedColumn:
-    name: str
-    kind: Literal["number", "date", "text"]
-    day_format: str
-    levels: list[str]
-
-
-@dataclass
-class SavedEncoding:
-    columns: list[SavedColumn]
-    na: list[str]
-    target: str
-    positional: int | None
-    """The number of columns of a file that had no header."""
-
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        names = (
-            [f"{c.name}={level}" for level in c.levels] if c.kind == "text" else [c.name]
-            for c in self.columns
-        )
-        return tuple(chain.from_iterable(names))
 
 
 @dataclass
@@ -58,6 +32,9 @@ class SavedReport:
     one_hot: dict[str, int]
     dates: list[str]
     target_variance: float
+    totals_left_out: int
+    filled: dict[str, int]
+    differ_by_case: dict[str, list[list[str]]]
 
 
 @dataclass
@@ -72,7 +49,7 @@ class SavedModel:
     feature_names: tuple[str, ...] | None
     validation_history: np.ndarray | None
     path: np.ndarray | None
-    encoding: SavedEncoding | None
+    encoding: Encoding | None
     report: SavedReport | None
     loss_function: dict[str, str | int | float]
     """Its `name`, and its fields."""
@@ -94,12 +71,23 @@ class SavedModel:
             raise ValueError("its history is not a list of numbers")
         if self.path is not None and self.path.shape[1:] != (len(coef) + 1, *coef.shape[1:]):
             raise ValueError("its path does not match its coefficients")
-        if self.encoding is not None and names != self.encoding.feature_names:
+        if self.encoding is not None and not _matches(self.encoding, names or ()):
             raise ValueError("its encoding does not match its column names")
         loss, n_classes = as_loss(self.loss_function), len(self.classes or ())
         wanted = max(2, loss.n_scores) if Target(loss).takes_labels else 0
         if n_classes != wanted or not (loss.is_squared or np.size(self.intercept) == loss.n_scores):
             raise ValueError("its loss does not match its classes and coefficients")
+
+
+def _matches(encoding: Encoding, names: tuple[str, ...]) -> bool:
+    """A name may have gained a number, to keep it apart from another."""
+    own = [name for column in encoding.columns for name in column.feature_names]
+    if encoding.missing == "fill" and not all(
+        len(c.shares) == len(c.levels) if c.kind == "text" else c.mean is not None
+        for c in encoding.columns
+    ):
+        return False
+    return len(own) == len(names) and all(map(str.startswith, names, own))
 
 
 _LOSSES = {
@@ -135,9 +123,15 @@ def as_loss(saved: dict[str, Json]) -> Loss:
     return _LOSSES[name](**fields)
 
 
+def with_new_counts(report: Json) -> Json:
+    """Version 1 filled no gaps, and looked for no totals."""
+    return report and {"totals_left_out": 0, "filled": {}, "differ_by_case": {}} | report
+
+
 def _from_version_1(old: Json) -> Json:
     """It knew only the squared loss."""
-    return old | {"loss_function": {"name": "Squared"}, "classes": None, "offset": False}
+    new = {"loss_function": {"name": "Squared"}, "classes": None, "offset": False}
+    return old | new | {"report": with_new_counts(old["report"])}
 
 
 FORMAT = Format("model", SavedModel, [_from_version_1])

@@ -18,8 +18,8 @@ from fastgd.api.objective import (
     as_loss,
     as_plain,
 )
-from fastgd.api.warn import warn_of_separation, warn_unless_converged
-from fastgd.arrays import Data, is_scan, named_columns
+from fastgd.api.warn import warn_of_separation, warn_of_what_was_left_out, warn_unless_converged
+from fastgd.arrays import Data, named_columns
 from fastgd.kernels import threads
 from fastgd.losses import Loss
 from fastgd.progress import Progress
@@ -35,6 +35,7 @@ from fastgd.solvers.state import Path, State, Tol
 from fastgd.solvers.watchers import PATIENCE, Validation, restore_best, show_epochs
 from fastgd.sources.base import Access, Given
 from fastgd.sources.opening import open_held_out, open_source
+from fastgd.tables.scan import is_files
 from fastgd.targets import Target
 
 _NO_PROGRESS = "rounding keeps it from showing that it is within tol. Raise tol, or add some l2"
@@ -71,10 +72,10 @@ def solve(
     """Fit the scores `intercept + X·coef` by minimising `mean loss + l2·‖coef‖² + l1·‖coef‖₁`.
 
     Args:
-        X: an array, a frame, a sparse matrix, a Dask collection or a `scan` of files, in any units.
-            It is never changed.
-        y: the target: numbers, or labels of any type for the logistic loss. The squared loss also
-            takes a column for each of several targets.
+        X: an array, a sparse matrix, a Dask array, or a table: a dataframe or a `scan`. A table may
+            have text, dates and gaps. X may be in any units, and is never changed.
+        y: the target, or its column in a table: numbers, or labels of any type for the logistic
+            loss. The squared loss also takes a column for each of several targets.
         loss: "squared", "logistic" (softmax for three or more labels), "poisson", "gamma",
             "median", "huber", or an object from `fastgd.losses`, such as `Quantile(0.9)`.
         method: how many rows make a step: all of them, `batch_size`, or one.
@@ -88,8 +89,8 @@ def solve(
         sampling: a new order each epoch, draws with replacement, or the rows' own order.
         init: "zeros", "random", `(coef, intercept)` or an earlier fit.
         fit_intercept: whether to fit an intercept, which is never penalised.
-        sample_weight: a weight for each row, or for files their column. Only ratios matter.
-        offset: added to each row's score, such as the log of its exposure; for files, a column.
+        sample_weight: a weight for each row, or their column in a table. Only ratios matter.
+        offset: added to each row's score, such as the log of its exposure; or a table's column.
             Three or more classes take one for each class.
         l2: the ridge penalty, in the data's own units. This and the next three take a number, one
             for each column, or a dict of some by name.
@@ -113,6 +114,7 @@ def solve(
 
     Warns:
         ConvergenceWarning: the run ended short of the optimum.
+        DataWarning: some rows or columns of a table were left out.
         SeparationWarning: there is no optimum, as some columns predict some rows perfectly.
     """
     if callback is not None and not callable(callback):
@@ -129,7 +131,7 @@ def solve(
     on_gpu = options.one_of("device", device, ("cpu", "cuda")) == "cuda"
     (pair, share), saved = _held_out(validation, offset), None
     if checkpoint is not None:
-        if not is_scan(X) or record_path:
+        if not is_files(X) or record_path:
             raise ValueError("checkpoint is for files from scan(), and cannot keep a recorded path")
         if pair is not None:
             raise ValueError("with a checkpoint, validation must be a fraction")
@@ -140,6 +142,7 @@ def solve(
         job |= {name: value for name, value in more.items() if value is not None}
         job |= {} if target.loss.is_squared else {"loss": [repr(target.loss), target.loss]}
         saved = Checkpoint(checkpoint, X.identity | plan.identity | job)
+        X = replace(X, **saved.kept)
 
     n_threads, seed = int(n_threads or threads.available()), plan.sampler.seed
     bar, by_steps = Progress(progress, "epoch", plan.n_epochs), plan.batch_size is not None
@@ -179,6 +182,7 @@ def solve(
                 separated = separated_columns(problem, state.params)
     if saved is not None:
         saved.remove()
+    warn_of_what_was_left_out(fit)
     if separated is not None:
         warn_of_separation(fit, separated)
     warn_unless_converged(state, plan, _NO_PROGRESS)
@@ -195,7 +199,7 @@ def _result(run: Run, has_offset: bool) -> Fit:
         loss,
         run.path,
         source.names,
-        encoding=source.encoding,
+        encoding=source.encoding and source.encoding.as_json(),
         report=source.report,
         loss_function=problem.loss,
         classes=source.target.classes,
@@ -210,7 +214,7 @@ def _held_out(validation: Data, offset: Data) -> tuple[Given | None, float]:
         if (
             offset is not None
             and not own
-            and not (is_scan(X) or named_columns(offset, (), "offset"))
+            and not (is_files(X) or named_columns(offset, (), "offset"))
         ):
             raise ValueError("with an offset, validation must be (X, y, offset) or a fraction")
         return Given(X, y, None, own[0] if own else offset), 0.0

@@ -1,9 +1,10 @@
-"""Warnings about how a run ended. They point at the caller of the public function."""
+"""Warnings about a run. They point at the caller of the public function."""
 
 import warnings
 
+from fastgd.api import display
 from fastgd.api.fit import Fit
-from fastgd.errors import ConvergenceWarning, SeparationWarning
+from fastgd.errors import ConvergenceWarning, DataWarning, SeparationWarning
 from fastgd.solvers.state import Plan, State
 
 _SHOWN_COLUMNS = 8
@@ -26,6 +27,13 @@ def warn_unless_converged(state: State, plan: Plan, when_stuck: str) -> None:
         advice += ', or use method="batch"'
     message = f"the descent did not converge in {state.n_epochs} epochs: {advice}."
     warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def warn_of_what_was_left_out(fit: Fit) -> None:
+    if fit.report and (fit.report["rows_left_out"] or fit.report["columns_left_out"]):
+        facts = display.facts(fit.report)
+        lost = (f"{k}: {facts[k]}" for k in ("rows left out", "columns left out") if k in facts)
+        warnings.warn("; ".join(lost), DataWarning, stacklevel=3)
 
 
 def warn_of_separation(fit: Fit, positions: list[int]) -> None:

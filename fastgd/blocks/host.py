@@ -1,4 +1,4 @@
-"""What dense and sparse rows in main memory have in common."""
+"""What all kinds of rows in main memory have in common."""
 
 import math
 from abc import abstractmethod
@@ -190,6 +190,11 @@ class HostBlock(Block):
     def weighted_sum(self, values: np.ndarray) -> float:
         return float((values if self.weights is None else values * self.weights).sum())
 
+    def products(self, centre: np.ndarray | None) -> np.ndarray:
+        if self.weights is not None and not self.weights.any():  # such rows have no moments
+            return np.zeros((self.n_columns + 1,) * 2)
+        return super().products(centre)
+
     def reweighted(self, factors: np.ndarray) -> "HostBlock":
         return self.with_weights(factors if self.weights is None else factors * self.weights)
 
@@ -256,6 +261,21 @@ class HostBlock(Block):
     def _chunks(self, row_size: int) -> Iterator[slice]:
         length = max(16, _CHUNK_VALUES // row_size)
         return (slice(start, start + length) for start in range(0, self.n_rows, length))
+
+    @staticmethod
+    def _centred_total(parts: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+        """Of gradients whose rows had not been centred. `parts` is used up."""
+        sums: np.ndarray = parts[0]
+        for part in parts[1:]:  # in place: on a million columns, fresh memory is a cost
+            sums += part
+        if centre is not None:
+            spare = parts[1, :, :-2] if len(parts) > 1 else None
+            sums[:, :-2] -= np.multiply(sums[:, -2, None], centre, out=spare)
+        return sums
+
+    def _split_by_sums(self, sums_per_part: int, row_work: int) -> Parts:
+        """A part must read enough entries to pay for its own sums."""
+        return self._split(self.n_rows, row_work, min(16, self.n_values // (32 * sums_per_part)))
 
     def _split(self, n_rows: int, row_work: int, most_parts: int) -> Parts:
         """The cuts ignore the thread count, so it cannot change the answer."""

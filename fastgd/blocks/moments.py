@@ -29,6 +29,15 @@ class Spread:
     def __getitem__(self, columns: slice | np.ndarray) -> "Spread":
         return Spread(self.weight, self.mean[columns], self.variance[columns])
 
+    def beside(self, other: "Spread") -> "Spread":
+        """With the other's columns after its own."""
+        mean, variance = np.append(self.mean, other.mean), np.append(self.variance, other.variance)
+        return Spread(self.weight, mean, variance)
+
+    def without_covariances(self) -> "Moments":
+        """As moments in which every column counts as a target."""
+        return Moments(self.weight, self.mean, self.variance, np.empty((len(self.mean), 0)))
+
 
 @dataclass
 class Moments(Spread):
@@ -65,6 +74,8 @@ class Moments(Spread):
 
     def of_columns(self, columns: np.ndarray) -> "Moments":
         """With only some of X's columns, and every target."""
+        if not self.n_columns:  # then the one target is last
+            return self[np.append(columns, -1)].without_covariances()
         keep = np.append(columns, np.arange(self.n_columns, len(self.mean)))
         covariance = self.covariance[np.ix_(keep, columns)]
         return Moments(self.weight, self.mean[keep], self.variance[keep], covariance)

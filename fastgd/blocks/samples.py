@@ -8,6 +8,7 @@ import numpy as np
 
 from fastgd.arrays import Matrix, is_sparse
 from fastgd.blocks.moments import Spread
+from fastgd.coded import CodedMatrix
 
 _ROWS_A_FLAG = 400  # with which a flag's coefficient is known about as well as a sample needs
 _FLAG_ROUNDING = 1e-6  # of its variance, which for zeros and ones follows from the mean
@@ -27,6 +28,16 @@ class Sample:
     def n_rows(self) -> int:
         return sum(Y.shape[1] for _, Y, _, _ in self.pieces)
 
+    def take_first(self, n_rows: int) -> Piece:
+        """Remove that many rows, or all that there are, and return them."""
+        taken = Sample([])
+        while self.pieces and (room := n_rows - taken.n_rows):
+            taken.pieces.append(piece := self.pieces.pop(0))
+            if piece[1].shape[1] > room:
+                taken.pieces[-1] = _cut(piece, slice(room))
+                self.pieces.insert(0, _cut(piece, slice(room, None)))
+        return taken.joined()
+
     def joined(self) -> Piece:
         if len(self.pieces) == 1:
             return self.pieces[0]
@@ -38,9 +49,17 @@ class Sample:
             from scipy.sparse import vstack
 
             X = vstack(Xs, format="csr")
+        elif isinstance(Xs[0], CodedMatrix):
+            X = Xs[0].followed_by(Xs[1:])
         else:
             X = None if Xs[0] is None else np.concatenate(Xs)
         return X, np.concatenate(Ys, -1), weights, offset
+
+
+def _cut(piece: Piece, rows: slice) -> Piece:
+    X, Y, weights, offset = piece
+    weights, offset = (None if each is None else each[..., rows] for each in (weights, offset))
+    return None if X is None else X[rows], Y[:, rows], weights, offset
 
 
 class RareFlags(NamedTuple):

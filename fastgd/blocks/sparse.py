@@ -7,7 +7,7 @@ import numpy as np
 from fastgd.arrays import read_only
 from fastgd.blocks.base import Transform
 from fastgd.blocks.dense import Dense
-from fastgd.blocks.host import HostBlock, Parts
+from fastgd.blocks.host import HostBlock
 from fastgd.blocks.moments import Moments, Spread
 from fastgd.kernels import softmax, sparse
 from fastgd.kernels.blas import dots, product
@@ -54,10 +54,6 @@ class Sparse(HostBlock):
     def row_work(self) -> int:
         return _ENTRY_WORK * (1 + self.n_values // self.n_rows)
 
-    def _split_entries(self, sums_per_part: int, row_work: int) -> Parts:
-        """A part must read enough entries to pay for its own sums."""
-        return self._split(self.n_rows, row_work, min(16, self.n_values // (32 * sums_per_part)))
-
     def _scores(
         self, coef: np.ndarray, intercept: np.ndarray, centre: np.ndarray | None = None
     ) -> np.ndarray:
@@ -88,27 +84,20 @@ class Sparse(HostBlock):
             intercept -= dots(point[:, :d], centre)
         rows = SparseRows(self._csr, Y, self.weights, offset)
         models = Linear(np.ascontiguousarray(point), intercept, shift)
-        n_threads, n_parts, calls = self._split_entries(k * d, k * self.row_work)
+        n_threads, n_parts, calls = self._split_by_sums(k * d, k * self.row_work)
         parts = np.zeros((n_parts, k, d + 2))
         height = _TILE_ROWS if d <= _CACHED_COLUMNS else self.n_rows // n_parts + 16
         scratch = np.empty((n_parts, padded(min(height, self.n_rows))))
         for bounds in calls:
             sparse.sum_parts.across(n_threads, rows, bounds, models, loss.compiled, scratch, parts)
-        sums: np.ndarray = parts[0]
-        for part in parts[1:]:  # in place: on a million columns, fresh memory is a cost
-            sums += part
-        if centre is not None:
-            sums[:, :d] -= np.multiply(
-                sums[:, d, None], centre, out=parts[1, :, :d] if n_parts > 1 else None
-            )
-        return sums
+        return self._centred_total(parts, centre)
 
     def _softmax_sums(self, point: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
         params, (shift, centre) = softmax.to_lanes(point), self._shift(centre)
         if centre is not None:
             params[-1, : len(point)] -= dots(point[:, :-1], centre)
         (size, width), rows = params.shape, self._stepping_rows(slice(None))
-        n_threads, n_parts, calls = self._split_entries(size, self.row_work * width // 4)
+        n_threads, n_parts, calls = self._split_by_sums(size, self.row_work * width // 4)
         scores, parts = aligned_zeros((n_parts, width)), aligned_zeros((n_parts, size + 1, width))
         for bounds in calls:
             softmax.sparse_parts.across(n_threads, rows, bounds, params, shift, scores, parts)
@@ -188,18 +177,13 @@ class Sparse(HostBlock):
             return Sparse(filled, self.Y, self.weights, self.n_threads).moments()
         shift = np.append(np.zeros(d), self.target_spread().mean)
         shift[self._full_columns] = self.spread().mean[self._full_columns]
-        n_threads, n_parts, calls = self._split_entries((d + k) * d, self.row_work**2 // 16)
+        n_threads, n_parts, calls = self._split_by_sums((d + k) * d, self.row_work**2 // 16)
         rows = SparseRows(self._csr, self.Y, self.weights)
         grams = np.zeros((n_parts, d + 1 + k, d + 2))
         for bounds in calls:
             sparse.gram_parts.across(n_threads, rows, bounds, shift, grams)
         lower = grams.sum(axis=0)
         return Moments.from_products(lower, lower[d + 1 :, -1], shift)
-
-    def products(self, centre: np.ndarray | None) -> np.ndarray:
-        if self.weights is not None and not self.weights.any():  # such rows have no moments
-            return np.zeros((self.n_columns + 1,) * 2)
-        return super().products(centre)
 
     def spread(self) -> Spread:
         return self._columns[0]
@@ -225,7 +209,7 @@ class Sparse(HostBlock):
     @cached_property
     def _columns(self) -> tuple[Spread, np.ndarray]:
         """Their spread, and the share of the weight that stores each."""
-        n_threads, n_parts, calls = self._split_entries(4 * self.n_columns, self.row_work)
+        n_threads, n_parts, calls = self._split_by_sums(4 * self.n_columns, self.row_work)
         sums = np.zeros((n_parts, self.n_columns), sparse.COLUMN_SUMS)
         for bounds in calls:
             sparse.column_sums.across(n_threads, self._csr, self.weights, bounds, sums)

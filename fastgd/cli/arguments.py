@@ -15,8 +15,17 @@ SOLVE_FLAGS = (
     *("fit_intercept", "sample_weight", "l2", "l1", "validation", "n_threads", "checkpoint"),
     *("loss", "offset", "lower", "upper"),
 )
-SCAN_FLAGS = ("target", "features", "drop", "text", "scheduler")
-READ_FLAGS = ("na", "separator", "decimal", "header", "date_format", "encoding")
+SCAN_FLAGS = ("target", "features", "drop", "text", "missing", "scheduler")
+READ_FLAGS = (
+    "na",
+    "separator",
+    "decimal",
+    "header",
+    "date_format",
+    "first_year",
+    "encoding",
+    "sheet",
+)
 
 _SCHEDULES: dict[str, Callable[..., schedules.LearningRate]] = {
     "inverse-time": schedules.InverseTime,
@@ -77,7 +86,7 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", required=True)
     shared: dict[str, Any] = {"argument_default": argparse.SUPPRESS}
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
-    files_help = "Parquet, CSV, TSV (gzipped too) or .npy files, globs or folders"
+    files_help = "files, globs or folders: CSV, Parquet, Excel, Feather, JSON lines, LIBSVM or .npy"
 
     fit = commands.add_parser("fit", help="fit a model to files", **shared)
     fit.add_argument("files", nargs="+", help=files_help)
@@ -86,10 +95,11 @@ def parser() -> argparse.ArgumentParser:
         "--plot", metavar="LOSS.png", help="where to save a picture of the loss by epoch"
     )
     add = fit.add_argument_group("columns, by name or by position from 0").add_argument
-    add("--target", required=True, metavar="COLUMN", help="the column to predict")
+    add("--target", metavar="COLUMN", help="the column to predict (LIBSVM files have their own)")
     add("--features", **several, help="the columns to use (default: all others)")
     add("--drop", **several, help="columns to leave out")
-    add("--text", **several, help="columns to one-hot encode although they look like numbers")
+    add("--text", **several, help="columns to take as levels, although they look like numbers")
+    add("--missing", choices=["fill", "drop"], help="fill gaps (default), or drop their rows")
     add("--sample-weight", metavar="COLUMN", help="the column of row weights")
     add(
         "--offset", **several, help="a column to add to the scores; for 3 or more classes, one each"
@@ -133,6 +143,7 @@ def parser() -> argparse.ArgumentParser:
         help="a .csv, .csv.gz or .parquet file (default: CSV on standard output)",
     )
 
+    predict.add_argument("--keep", **several, help="columns to copy to the output, such as an id")
     either = predict.add_mutually_exclusive_group().add_argument
     either("--offset", **several, help="the column to add to the scores (default: as fitted)")
     either("--no-offset", action="store_true", help="predict as if the offset were 0")
@@ -158,5 +169,7 @@ def parser() -> argparse.ArgumentParser:
             help="whether a row names the columns",
         )
         add("--date-format", metavar="FORMAT", help="how days are written, such as %%d/%%m/%%Y")
-        add("--encoding", help="if not UTF-8 or Latin-1")
+        add("--first-year", type=int, metavar="YEAR", help="the earliest that two digits can mean")
+        add("--encoding", help="if not UTF-8, Latin-1, or UTF-16 with its mark")
+        add("--sheet", metavar="NAME", help="of a workbook")
     return top

@@ -9,11 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import fastgd
 from fastgd.api.display import printable
-from fastgd.cli import arguments, output, report
+from fastgd.cli import arguments, messages, output, report
 
 FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
 
@@ -36,7 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _complain(cause: object, kind: str = "error") -> None:
-    print(f"fastgd: {kind}:", printable(" ".join(str(cause).splitlines())), file=sys.stderr)
+    text = messages.with_flags(" ".join(str(cause).splitlines()))
+    print(f"fastgd: {kind}:", printable(text), file=sys.stderr)
 
 
 def _pick(flags: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -75,15 +74,17 @@ def _predict(flags: dict[str, Any]) -> int:
     files = fastgd.scan(flags["files"], **_pick(flags, arguments.READ_FLAGS))
     output.require_distinct(_pick(flags, ["out"]), [*files.paths, Path(flags["model"])])
     fit = fastgd.load(flags["model"])
-    predictor = fit.predictor(0 if "no_offset" in flags else flags.get("offset"), np.asarray)
-    n_escaped = output.write_predictions(predictor.on_files(files), fit, flags.get("out"))
+    predictor = fit.predictor(files, 0 if "no_offset" in flags else flags.get("offset"))
+    chunks = predictor.on_files(files, flags.get("keep", ()))
+    n_escaped = output.write_predictions(chunks, fit, flags.get("out"))
     counts = dict(predictor.counts) | ({"escaped": n_escaped} if n_escaped else {})
+    outcome = "estimates" if (fit.encoding or {}).get("missing") == "fill" else "no prediction"
     text = (
-        f"{counts['rows']:,} rows; no prediction for {counts['missing']:,} with a missing value "
+        f"{counts['rows']:,} rows; {outcome} for {counts['missing']:,} with a missing value "
         f"and {counts['unseen']:,} with an unseen level"
     )
     if n_escaped:
-        text += f"; {n_escaped:,} labels start with an added ' so as not to pass for formulas"
+        text += f"; {n_escaped:,} cells start with an added ' so as not to pass for formulas"
     print(
         json.dumps(counts) if "json" in flags else text,
         file=sys.stdout if "out" in flags else sys.stderr,

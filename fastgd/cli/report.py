@@ -4,7 +4,7 @@ from dataclasses import fields
 
 import numpy as np
 
-from fastgd.api.display import printable
+from fastgd.api import display
 from fastgd.api.fit import Fit
 from fastgd.losses import Loss
 from fastgd.losses.squared import r_squared
@@ -16,6 +16,7 @@ _SHOWN_COEFFICIENTS = 40
 def as_dict(fit: Fit) -> dict[str, Json]:
     report, loss = dict(fit.report or {}), fit.loss_function
     variance, is_plain = report.pop("target_variance"), loss.is_squared and not fit.offset
+    names = fit.feature_names or map(str, range(len(fit.coef)))
     return {
         "loss": fit.loss,
         "metric": loss.metric + "".join(f", {k} {v:.6g}" for k, v in _settings(loss).items()),
@@ -29,7 +30,7 @@ def as_dict(fit: Fit) -> dict[str, Json]:
         "stop_reason": fit.stop_reason,
         **report,
         "intercept": np.asarray(fit.intercept).tolist(),
-        "coefficients": dict(zip(fit.feature_names or (), fit.coef.tolist(), strict=True)),
+        "coefficients": dict(zip(names, fit.coef.tolist(), strict=True)),
     }
 
 
@@ -38,19 +39,8 @@ def _settings(loss: Loss) -> dict[str, float]:
 
 
 def as_text(summary: dict[str, Json]) -> str:
-    def listed(items: dict[str, Json]) -> str:
-        return ", ".join(f"{name} ({note})" for name, note in items.items())
-
     facts = {
-        "rows": f"{summary['rows']:,}",
-        "rows held out": summary["rows_held_out"] and f"{summary['rows_held_out']:,}",
-        "rows left out": summary["rows_left_out"]
-        and f"{summary['rows_left_out']:,}, for missing values in {listed(summary['missing'])}",
-        "columns left out": listed(summary["columns_left_out"]),
-        "one-hot encoded": listed(
-            {name: f"{n} level{'s' * (n > 1)}" for name, n in summary["one_hot"].items()}
-        ),
-        "days since 1970": ", ".join(summary["dates"]),
+        **display.facts(summary),
         "classes": ", ".join(map(str, summary["classes"] or ())),
         "loss": f"{summary['loss']:.6g} ({summary['metric']})",
         "validation loss": summary["validation_loss"] and f"{summary['validation_loss']:.6g}",
@@ -70,4 +60,4 @@ def as_text(summary: dict[str, Json]) -> str:
         lines.append(f"{name:<{width}}  {cells}".rstrip())
     if len(terms) > len(shown):
         lines.append(f"... and {len(terms) - len(shown)} more: --json lists them all")
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(display.printable, lines))

@@ -207,6 +207,28 @@ def dot_columns(X: np.ndarray, start: int, m: int, model: Linear, out: np.ndarra
 
 
 @inlined
+def combine_columns(
+    X: np.ndarray,
+    start: int,
+    m: int,
+    centre: np.ndarray | None,
+    factors: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Σ factor·(x − centre) over m rows of Fortran-ordered X."""
+    d, zero = X.shape[1], zeros_for(factors)
+    for j in range(0, d, 4):
+        columns, dots = spaced(j, 1, d - 1), (zero, zero, zero, zero)
+        upcoming = scaled(columns, len(X), start + m)
+        for i in range(0, m, lanes(zero)):
+            prefetch(X, upcoming[0] + i)  # half the next tile now, so that memory never idles
+            prefetch(X, upcoming[1] + i)
+            runs = _load_columns(X, columns, start, i, m, centre, zero)
+            dots = plus_products(dots, runs, load(factors, i, zero))
+        store(out, j, totals(dots))
+
+
+@inlined
 def to_derivatives(
     rows: Rows | SparseRows,
     start: int,
@@ -285,19 +307,10 @@ def _sum_fortran_order(
     scratch: np.ndarray,
 ) -> tuple[float, float]:
     """The scores come from memory, and then the gradient from cache."""
-    X, (start, stop), zero = rows.X, span, zeros_for(model.coef)
-    m, d = stop - start, X.shape[1]
+    X, start, m = rows.X, span[0], span[1] - span[0]
     dot_columns(X, start, m, model, scratch)
     sums = to_derivatives(rows, start, m, model.intercept, loss, scratch)
-    for j in range(0, d, 4):
-        columns, dots = spaced(j, 1, d - 1), (zero, zero, zero, zero)
-        upcoming = scaled(columns, len(X), stop)
-        for i in range(0, m, lanes(zero)):
-            prefetch(X, upcoming[0] + i)  # half the next tile now, so that memory never idles
-            prefetch(X, upcoming[1] + i)
-            runs = _load_columns(X, columns, start, i, m, model.centre, zero)
-            dots = plus_products(dots, runs, load(scratch, i, zero))
-        store(gradient, j, totals(dots))
+    combine_columns(X, start, m, model.centre, scratch, gradient)
     return total(sums[0]), total(sums[1])
 
 

@@ -60,7 +60,10 @@ def _choose_of_target(rows: NamedTupleType, _: object) -> object:
 
 @compiled_as(_choose_of_target)
 def of_target(rows: AnyRows, k: int) -> AnyRows:
-    """The same rows, with only one of their targets."""
+    """The same rows, with only one of their targets.
+
+    Only helpers may call it: it takes no references to its arrays, and a kernel would release some.
+    """
     raise NotImplementedError("only kernels can call this")
 
 

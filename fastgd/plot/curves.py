@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fastgd.api.fit import Fit
-from fastgd.arrays import Data, as_matrix, select_columns
+from fastgd.arrays import Data, as_matrix, frame_library, select_columns
 from fastgd.plot import style
+from fastgd.sources.frames import targets_in
 from fastgd.targets import Target
 
 _MAX_POINTS = 5000
@@ -54,14 +55,20 @@ def fit(
     first, y_label = lines[0].result, str(getattr(y, "name", None) or "y")
     if first.coef.ndim > 1 and first.classes is None:
         raise ValueError("only a fit of one target can be drawn")
-    means = [_means(line.result, X, offset) for line in lines]
+    means, rows = [_means(line.result, X, offset) for line in lines], None
+    if frame_library(X):
+        y_label = y if isinstance(y, str) else y_label
+        y, _, rows = targets_in(X, y, None, first.classes is not None)
+    used = slice(None) if rows is None else rows
+    means = [each[used] for each in means]
     (Y,), _ = Target(first.loss_function, first.classes).read(y, None, len(means[0]))
     Y = Y[:, None] if first.coef.ndim == 1 else Y[:, None] == np.arange(len(first.classes))
     shown = slice(None, None, -(-len(Y) // _MAX_POINTS))
     if first.classes is not None:
         y_label = "share of the class" if first.coef.ndim > 1 else f"share of {first.classes[1]}"
-    if len(first.coef) == 1 and not first.offset:
-        x = as_matrix(select_columns(X, first.feature_names))[shown] @ np.ones(1)
+    is_numbers = first.encoding is None or first.encoding["columns"][0]["kind"] == "number"
+    if len(first.coef) == 1 and is_numbers and not first.offset:
+        x = as_matrix(select_columns(X, first.feature_names))[used][shown] @ np.ones(1)
         _draw_curves(ax, lines, x, Y[shown])
         return style.finish(ax, (first.feature_names or ["x"])[0], y_label)
     for (label, _, colour, marker), predicted in zip(lines, means, strict=True):

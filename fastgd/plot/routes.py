@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from fastgd.api.fit import Fit
 from fastgd.api.minimize import Minimum
 from fastgd.api.solve import solve
 from fastgd.arrays import Data, select_columns
@@ -13,6 +14,8 @@ from fastgd.solvers.problem import Problem
 from fastgd.sources.base import Access, Given
 from fastgd.sources.memory import sample_of
 from fastgd.sources.opening import open_source
+from fastgd.tables.columns import Encoding
+from fastgd.tables.scan import is_frame, scan
 from fastgd.targets import Target
 
 _GRID = 120
@@ -41,7 +44,7 @@ def paths(
         raise ValueError("paths needs fits of one target, made with record_path=True")
     if X is None or y is None:
         raise ValueError("paths needs the X and y that were fitted, to draw the loss")
-    X, d = select_columns(X, first.feature_names), len(first.coef)
+    X, d = _fitted_columns(X, first), len(first.coef)
     if first.offset and offset is None:
         raise ValueError("paths needs the offset that was fitted, to draw the loss")
     loss = first.loss_function
@@ -174,3 +177,11 @@ def _draw_lines(ax: Axes, routes: list[style.Series], points: list[np.ndarray]) 
         )  # fmt: skip
     x, y = np.array([route[0] for route in points]).T
     ax.scatter(x, y, s=50, color="white", edgecolors="black", label="start", zorder=5)
+
+
+def _fitted_columns(X: Data, fit: Fit) -> Data:
+    if fit.encoding is None or not is_frame(X):
+        return select_columns(X, fit.feature_names)
+    encoding = Encoding.from_json(fit.encoding)
+    text = [column.name for column, _ in encoding.texts]
+    return scan(X, features=encoding.names, text=text, missing=encoding.missing, na=encoding.na)

@@ -16,9 +16,11 @@ from fastgd import storage
 from fastgd.solvers.state import State
 from fastgd.sources.journal import Journal, Pass
 from fastgd.storage import Json
+from fastgd.tables.columns import Missing
 
 _LEAST_SECONDS_APART = 1.0
 _MOST_TIME_SAVING = 0.05
+_LONG_PAUSE = 4.0  # seconds
 
 
 @dataclass
@@ -28,10 +30,15 @@ class Saved:
     job: dict[str, Json]
     passes: dict[str, Pass] = field(default_factory=dict)
     state: State | None = None
+    kept: dict[str, Missing] = field(default_factory=dict)
+    """Options of `scan` that the run began with, and keeps whatever is passed now."""
 
 
 def _from_version_1(old: Json) -> Json:
-    """It had a section for each opening pass and one for the state, and square covariances."""
+    """It had a section for each opening pass and one for the state, and square covariances.
+
+    It left out every row that had a gap.
+    """
 
     def moments(saved: Json) -> Json:
         square = np.array(saved["covariance"])
@@ -50,7 +57,9 @@ def _from_version_1(old: Json) -> Json:
             "last_losses": memory.get("losses"),
             "iterate": state["params"] if "point" in memory else None,
         }
-    return {"job": old["job"], "passes": passes, "state": state}
+    kept, reading = {"missing": "drop"}, old["job"]["reading"] | {"first_year": None, "sheet": None}
+    job = old["job"] | kept | {"reading": reading}
+    return {"job": job, "passes": passes, "state": state, "kept": kept}
 
 
 FORMAT = storage.Format("checkpoint", Saved, [_from_version_1])
@@ -58,16 +67,16 @@ FORMAT = storage.Format("checkpoint", Saved, [_from_version_1])
 
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], job: dict[str, object]) -> None:
-        self._path, self._next_save = storage.writable(path), 0.0
+        self._path, self._next_save, self._is_slow = storage.writable(path), 0.0, False
         self._saved = Saved(json.loads(json.dumps(storage.to_json(job))))
         if self._path.exists():
             fresh, self._saved = self._saved, FORMAT.read(self._path)
-            if self._saved.job != fresh.job:
+            if self._saved.job != fresh.job | self._saved.kept:
                 raise ValueError(
                     f"the checkpoint {path} is from other data or options: delete it to start again"
                 )
         self._opening_passes = None if self._saved.state is None else set(self._saved.passes)
-        self.journal = Journal(self._saved.passes, self._save)
+        self.journal, self.kept = Journal(self._saved.passes, self._save), self._saved.kept
 
     def resume(self, start: State) -> State:
         """The state to go on from, once the source is open."""
@@ -92,11 +101,16 @@ class Checkpoint:
         self._save(is_first)
 
     def _save(self, is_urgent: bool) -> None:
-        if is_urgent or time.monotonic() >= self._next_save:
-            start = time.monotonic()
+        """Even an urgent save must wait if saves are slow, as they are with very many levels."""
+        start = time.monotonic()
+        if start >= self._next_save or (is_urgent and not self._is_slow):
             FORMAT.write(self._path, self._saved)
             now = time.monotonic()
-            self._next_save = now + max(_LEAST_SECONDS_APART, (now - start) / _MOST_TIME_SAVING)
+            pause = (now - start) / _MOST_TIME_SAVING
+            self._next_save, self._is_slow = (
+                now + max(_LEAST_SECONDS_APART, pause),
+                pause > _LONG_PAUSE,
+            )
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)

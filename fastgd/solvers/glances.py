@@ -19,7 +19,7 @@ def sample_share(source: Source, n_parameters: int) -> float | None:
     """None if there would be too few rows for each parameter, or no time to save."""
     n = source.n_rows
     if source.block is None:
-        size = min(n, MOST_SAMPLED_VALUES // (source.n_columns + 3))
+        size = min(n, MOST_SAMPLED_VALUES // (source.row_values + 3))
     else:  # a sample of m rows shrinks the gap about m / n_parameters times in each pass
         size = min(n // 8, max(n // 16, 200 * n_parameters), max(2**16, 400 * n_parameters))
     is_enough = size == n or size >= max(_FEWEST_SAMPLED, _ROWS_A_PARAMETER * n_parameters)

@@ -26,7 +26,7 @@ def with_fitted_delta(problem: Problem) -> Problem:
     source = problem.source
     size = max(_ROWS, _ROWS_A_COLUMN * source.n_columns)
     if source.block is None:
-        size = min(size, 2 * MOST_SAMPLED_VALUES // source.n_columns)
+        size = min(size, 2 * MOST_SAMPLED_VALUES // source.row_values)
     if source.block is None or 2 * size < source.n_rows:
         source = sample_of(source, size / source.n_rows)
     rows, block = replace(problem, source=source, progress=Progress()), source.block

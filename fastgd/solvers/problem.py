@@ -177,13 +177,13 @@ class Problem:
     @cached_property
     def spread(self) -> Spread:
         """Of the columns of X."""
-        moments = self.known_moments
-        return self.reduce("spread") if moments is None else moments[: moments.n_columns]
+        known = self.known_moments or self.source.spread
+        return self.reduce("spread") if known is None else known[: self.source.n_columns]
 
     @cached_property
     def target_spread(self) -> Spread:
-        moments = self.known_moments
-        return self.reduce("target_spread") if moments is None else moments[moments.n_columns :]
+        known = self.known_moments or self.source.spread
+        return self.reduce("target_spread") if known is None else known[self.source.n_columns :]
 
     @cached_property
     def density(self) -> np.ndarray:

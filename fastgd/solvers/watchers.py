@@ -16,7 +16,8 @@ class Validation:
 
     def __call__(self, state: State) -> StopReason | None:
         history, memory = state.validation_history, state.memory
-        history.append(float(self._held_out.mean_loss(state.params).mean()))
+        params = self._held_out.source.own_params(state.params)
+        history.append(float(self._held_out.mean_loss(params).mean()))
         if memory.best_params is None or history[-1] < history[memory.best_epoch - 1]:
             memory.best_epoch, memory.best_params = state.n_epochs, state.params
         return "validation" if state.n_epochs - memory.best_epoch == self._patience else None

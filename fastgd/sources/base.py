@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from fastgd.arrays import Data
 from fastgd.blocks.base import Block
-from fastgd.blocks.moments import Moments
+from fastgd.blocks.moments import Moments, Spread
 from fastgd.progress import Progress
 from fastgd.sources.journal import Journal
 from fastgd.sources.sampling import Sampler
 from fastgd.storage import Json
+from fastgd.tables.columns import Encoding
 from fastgd.targets import Target
 
 T = TypeVar("T")
@@ -25,7 +27,7 @@ BATCH_ONLY = (
 
 
 class Given(NamedTuple):
-    """What a user passed, before it is checked. For files, all but X are columns."""
+    """What a user passed, before it is checked. For a table, all but X may be columns."""
 
     X: Data
     y: Data = None
@@ -44,6 +46,11 @@ class Access(NamedTuple):
     journal: Journal | None = None
     progress: Progress = Progress()
     target: Target = Target()
+    needs_encoding: bool = True
+    """Whether a frame of numbers is worth a pass, to find its means and any gaps."""
+    encoding: Encoding | None = None
+    n_columns: int | None = None
+    """These two are those of a fit, if the rows are to judge it."""
 
 
 class Source(ABC):
@@ -53,6 +60,8 @@ class Source(ABC):
     """The one block of all rows, if they are in memory. Otherwise passes are slow."""
     moments: Moments | None = None
     """Of all rows, if opening the source took a pass anyway."""
+    spread: Spread | None = None
+    """Of X and then y, if that pass could not afford the moments."""
     held_out: "Source | None" = None
     origin: "Source | None" = None
     """That it is a sample of. Errors must name the rows there."""
@@ -63,7 +72,8 @@ class Source(ABC):
     n_threads = 1
     n_one_hot_groups = 0
     """How many sets of columns are known to add up to 1 in every row."""
-    encoding: dict[str, Json] | None = None
+    encoding: Encoding | None = None
+    _fitted: Encoding | None = None
     report: dict[str, Json] | None = None
 
     def __init__(self, n_rows: int, n_columns: int, n_targets: int = 1) -> None:
@@ -75,6 +85,25 @@ class Source(ABC):
     @property
     def is_sparse(self) -> bool:
         return self.n_values < self.n_rows * self.n_columns
+
+    @property
+    def row_values(self) -> int:
+        """How many values a row stores, on average."""
+        return -(-self.n_values // self.n_rows)
+
+    def know(self, moments: Moments) -> None:
+        """Keep what opening it has found, which may lack covariances."""
+        self.spread = moments = replace(moments, weight=self.n_rows)
+        self.moments = moments if moments.n_columns else None
+
+    def describe(self, encoding: Encoding, fitted: Encoding | None = None) -> None:
+        """Say how it was made from a table. If it is to judge a fit, `fitted` is that fit's."""
+        self.encoding, self.names, self._fitted = encoding, encoding.feature_names, fitted
+        self.n_one_hot_groups = len(encoding.texts)
+
+    def own_params(self, fitted: np.ndarray) -> np.ndarray:
+        """Rows that judge a fit may have levels that it never saw."""
+        return fitted if self._fitted is None else self._fitted.with_other_effects(fitted)
 
     @abstractmethod
     def reduce(self, task: Callable[[Block], T]) -> T:
@@ -97,6 +126,7 @@ class Source(ABC):
 class _Mapped(Source):
     def __init__(self, source: Source, change: Callable[[Block], Block], n_columns: int) -> None:
         super().__init__(source.n_rows, n_columns, source.n_targets)
+        self.n_values = source.n_rows * min(n_columns, source.row_values)
         self._source, self._change, self.n_threads = source, change, source.n_threads
 
     def reduce(self, task: Callable[[Block], T]) -> T:

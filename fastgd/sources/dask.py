@@ -1,86 +1,150 @@
-"""Dask arrays and dataframes. A pass is one round, in which workers send back sums, never rows."""
+"""Dask arrays and dataframes. A pass is one round, in which workers send back sums."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import dask
 import dask.array as da
 import numpy as np
 
-from fastgd.arrays import NO_WEIGHT, Data, Matrix, as_floats, checked_weights, column_names, is_dask
+from fastgd.arrays import NO_WEIGHT, Data, Matrix, as_floats, checked_weights, is_dask
 from fastgd.blocks.base import Block
 from fastgd.blocks.moments import MAX_MOMENT_ORDER
 from fastgd.errors import RowError
+from fastgd.progress import Progress
+from fastgd.sources import learning
 from fastgd.sources.base import BATCH_ONLY, Access, Given, Source, T
-from fastgd.sources.memory import block_of, checked_matrix, chunk_moments, on_rows
+from fastgd.sources.frames import Roles, counting_all_rows
+from fastgd.sources.memory import block_of, checked_matrix, chunk_moments, on_rows, takes_moments
 from fastgd.sources.partitions import as_cut, as_lazy, by_rows, is_frame, recut
 from fastgd.sources.totals import Census, Total
+from fastgd.tables.columns import Encoding
+from fastgd.tables.encoder import Encoder, as_frame
+from fastgd.tables.rows import Beside, Parsed
+from fastgd.tables.scan import Scan
 from fastgd.targets import Target, as_labels, labels_in
 
 _FAN_IN = 8
+_CHANGED = "X or y changed between two passes: persist them first"
 
-PartTask = Callable[[Matrix, dict[str, Data]], T | None]
+PartTask = Callable[[Data, dict[str, Data]], T | None]
 """It gets a partition of X, and the same rows of y, and of any sample_weight and offset."""
+Read = Callable[[Data, dict[str, Data]], tuple[Matrix, Beside, np.ndarray | None, dict[str, int]]]
+"""From those to the rows to fit, their flags among all rows, and the counts of gaps."""
 
 
 class _Misaligned(RowError):
     """X and y are cut at different rows."""
 
 
-class DaskSource(Source):
-    """Runs on the current client, or else on Dask's local scheduler."""
+class _Rounds:
+    """They run on the current client, or else on Dask's local scheduler."""
 
-    def __init__(self, given: Given, access: Access) -> None:
-        X, target = given.X, access.target
-        if access.by_steps:
-            raise ValueError(BATCH_ONLY)
-        if access.held_out_share:
-            raise ValueError("on Dask, validation must be (X, y), not a fraction")
-        if hasattr(X, "to_frame"):
-            X = X.to_frame()
-        elif not hasattr(X, "columns"):
-            X = by_rows(X, "X")
-        n_columns = len(X.columns) if hasattr(X, "columns") else X.shape[1]
-        if n_columns > MAX_MOMENT_ORDER:
-            raise ValueError(
-                f"X has {n_columns} columns, and the limit on Dask is {MAX_MOMENT_ORDER}"
-            )
-        vectors = {
-            name: as_lazy(values, name, target.takes_labels)
-            for name, values in given._asdict().items()
-            if name != "X" and values is not None
-        }
-        self._names, survey = list(vectors), partial(_survey, target)
-        access.progress.begin_pass()
-        self._parts = as_cut(X, list(vectors.values()))
-        total = self._run(survey) if self._parts else None
-        if total is None or isinstance(total.error, _Misaligned):
-            self._parts = recut(X, vectors)
-            total = self._run(survey)
+    def __init__(self, X: Data, vectors: dict[str, Data], progress: Progress) -> None:
+        self._X, self._vectors, self._progress = X, vectors, progress
+        self._parts, self._is_aligned = as_cut(X, list(vectors.values())), False
+
+    def opening(self, task: PartTask[T]) -> Total[T]:
+        """The first also shows whether y must be cut again to match X."""
+        self._progress.begin_pass()
+        total = self.run(task) if self._parts else None
+        if total is None or (isinstance(total.error, _Misaligned) and not self._is_aligned):
+            self._parts = recut(self._X, self._vectors)
+            total = self.run(task)
+        self._is_aligned = True
         if total.error:
             raise ValueError(str(total.error))
-        if total.value is None or (moments := total.value.fitted) is None:
-            raise ValueError(NO_WEIGHT if total.n_rows else "X is empty: it has no rows")
-        super().__init__(total.n_rows, n_columns)
-        self.moments, self.names = replace(moments, weight=self.n_rows), column_names(X)
-        self._mean_weight, self.n_threads = moments.weight / self.n_rows, access.n_threads
-        self.target = target.with_labels(total.value.labels) if target.needs_classes else target
+        if not total.n_rows:
+            raise ValueError("X is empty: it has no rows")
+        return total
 
-    def reduce(self, task: Callable[[Block], T]) -> T:
-        total = self._run(partial(_on_block, task, self.target, self._mean_weight))
-        if total.error and not isinstance(total.error, _Misaligned):
-            raise ValueError(str(total.error))
-        if total.error or total.n_rows != self.n_rows or total.value is None:
-            raise ValueError("X or y changed between two passes: persist them first")
-        return total.value
-
-    def _run(self, task: PartTask[T]) -> Total[T]:
-        totals = list(map(dask.delayed(partial(_on_part, task, self._names)), self._parts))
+    def run(self, task: PartTask[T]) -> Total[T]:
+        totals = list(map(dask.delayed(partial(_on_part, task, list(self._vectors))), self._parts))
         while len(totals) > 1:  # a fixed tree, so that the answer does not depend on the workers
             groups = (totals[i : i + _FAN_IN] for i in range(0, len(totals), _FAN_IN))
             totals = [dask.delayed(_merge)(*group) for group in groups]
         return totals[0].compute()
+
+
+class DaskSource(Source):
+    def __init__(
+        self, rounds: _Rounds, read: Read, total: Total[Census], n_columns: int, access: Access
+    ) -> None:
+        if (census := total.value) is None or census.fitted is None:
+            raise ValueError(NO_WEIGHT)
+        super().__init__(census.n_fitted, n_columns)
+        self._rounds, self._read, self._n_all_rows = rounds, read, total.n_rows
+        self._mean_weight, self.n_threads = census.fitted.weight / self.n_rows, access.n_threads
+        target = access.target
+        self.target = target.with_labels(census.labels) if target.needs_classes else target
+
+    def reduce(self, task: Callable[[Block], T]) -> T:
+        on_block = partial(on_rows, task, self._mean_weight, 1)
+        total = self._rounds.run(partial(_on_block, on_block, self._read, self.target))
+        if total.error and not isinstance(total.error, _Misaligned):
+            raise ValueError(str(total.error))
+        if total.error or total.n_rows != self._n_all_rows or total.value is None:
+            raise ValueError(_CHANGED)
+        return total.value
+
+
+def open_dask(given: Given, access: Access) -> Source:
+    if access.by_steps:
+        raise ValueError(BATCH_ONLY)
+    if access.held_out_share:
+        raise ValueError("on Dask, validation must be (X, y), not a fraction")
+    values = {role: each for role, each in given._asdict().items() if each is not None}
+    X = values.pop("X")
+    if isinstance(X, Scan):
+        return _open_frame(X, Roles.of(X, as_frame(X.frame._meta), given, access), values, access)
+    X = by_rows(X, "X")
+    _require_room(X.shape[1])
+    rounds = _Rounds(X, _lazily(values, access), access.progress)
+    total = rounds.opening(partial(_count, _as_it_is, access.target, True))
+    source = DaskSource(rounds, _as_it_is, total, X.shape[1], access)
+    assert total.value is not None
+    assert total.value.fitted is not None
+    source.know(total.value.fitted)
+    return source
+
+
+def _require_room(n_columns: int) -> None:
+    if n_columns > MAX_MOMENT_ORDER:
+        raise ValueError(f"X has {n_columns} columns, and the limit on Dask is {MAX_MOMENT_ORDER}")
+
+
+def _lazily(values: dict[str, Data], access: Access) -> dict[str, Data]:
+    return {role: as_lazy(each, role, access.target.takes_labels) for role, each in values.items()}
+
+
+def _open_frame(scan: Scan, roles: Roles, values: dict[str, Data], access: Access) -> Source:
+    _require_room(len(roles.encoding.columns))
+    frame, labels = scan.frame, {str(label): label for label in scan.frame.columns}
+    for role, names in roles.named.items():
+        values[role] = frame[[labels[name] for name in names] if names[1:] else labels[names[0]]]
+    X = frame[[labels[name] for name in roles.encoding.names]]
+    table = _Table(_Rounds(X, _lazily(values, access), access.progress), roles, access.target)
+    encoding, n_rows, census, _, kept = learnt = roles.learn(table)
+    assert census.fitted is not None
+    read, total = partial(_encoded, roles, encoding), Total(n_rows, census)
+    source = DaskSource(table.rounds, read, total, encoding.n_features, access)
+    source.n_values = source.n_rows * encoding.row_values
+    source.know(census.fitted if kept is None else census.fitted.of_columns(kept))
+    roles.describe(source, learnt, float(census.fitted.variance[-1]))
+    return source
+
+
+class _Table:
+    def __init__(self, rounds: _Rounds, roles: Roles, target: Target) -> None:
+        self.rounds, self._roles, self._target = rounds, roles, target
+
+    def survey(self, encoding: Encoding) -> Total[Census]:
+        return self.rounds.opening(partial(_survey, self._roles, encoding))
+
+    def count(self, encoding: Encoding) -> Total[Census]:
+        is_full = not encoding.texts or takes_moments(encoding.n_features, np.inf)
+        read = partial(_encoded, self._roles, encoding)
+        return self.rounds.opening(partial(_count, read, self._target, is_full))
 
 
 def _on_part(task: PartTask[T], names: list[str], part: tuple[Data, ...]) -> Total[T]:
@@ -89,38 +153,66 @@ def _on_part(task: PartTask[T], names: list[str], part: tuple[Data, ...]) -> Tot
         return Total(n, error=_Misaligned(0, "X and y changed between two passes, from"))
     if n == 0:
         return Total()
-    X, vectors = checked_matrix(part[0]), dict(zip(names, part[1:], strict=True))
     try:
-        if (weights := vectors.get("sample_weight")) is not None:
-            vectors["sample_weight"] = checked_weights(
-                as_floats(weights, "sample_weight").ravel(), n
-            )
         with np.errstate(all="ignore"):
-            return Total(n, task(X, vectors))
+            return Total(n, task(part[0], dict(zip(names, part[1:], strict=True))))
     except RowError as error:
         return Total(n, error=error)
 
 
+def _as_it_is(X: Data, given: dict[str, Data]) -> tuple[Matrix, Beside, None, dict[str, int]]:
+    if (weights := given.get("sample_weight")) is not None:
+        weights = checked_weights(as_floats(weights, "sample_weight").ravel(), X.shape[0])
+    return checked_matrix(X), Beside(given["y"], weights, given.get("offset")), None, {}
+
+
+def _parsed(roles: Roles, part: Data, given: dict[str, Data]) -> tuple[Parsed, Encoder]:
+    encoder, frame = roles.encoder(), as_frame(part)
+    return Parsed(encoder.read(frame), *roles.beside(given, frame.n_rows), None), encoder
+
+
+def _survey(roles: Roles, encoding: Encoding, part: Data, given: dict[str, Data]) -> Census:
+    return learning.survey(*_parsed(roles, part, given), encoding)
+
+
+def _encoded(
+    roles: Roles, encoding: Encoding, part: Data, given: dict[str, Data]
+) -> tuple[Matrix, Beside, np.ndarray | None, dict[str, int]]:
+    parsed, encoder = _parsed(roles, part, given)
+    rows, _ = parsed.rows(encoding)
+    (X, is_unseen), beside = encoder.encode(parsed.cells, encoding, rows), parsed.beside.of(rows)
+    has_unseen = is_unseen is not None and (
+        beside.weights is None or beside.weights[is_unseen].any()
+    )
+    if has_unseen and roles.is_new:
+        raise ValueError(_CHANGED)
+    return X, beside, rows, parsed.missing(encoding)
+
+
 def _on_block(
-    task: Callable[[Block], T],
-    target: Target,
-    mean_weight: float,
-    X: Matrix,
-    given: dict[str, Data],
+    task: Callable[..., T | None], read: Read, target: Target, part: Data, given: dict[str, Data]
 ) -> T | None:
-    (y,), offset = target.read(given["y"], given.get("offset"), X.shape[0])
-    return on_rows(task, mean_weight, 1, X, y, given.get("sample_weight"), offset)
+    X, (y, weights, offset), rows, _ = read(part, given)
+    if X.shape[0] == 0:
+        return None
+    with counting_all_rows(rows):
+        Y, offset = target.read(y, offset, X.shape[0])
+    return task(X, Y, weights, offset)
 
 
-def _survey(target: Target, X: Matrix, given: dict[str, Data]) -> Census:
-    census, n = Census(), X.shape[0]
-    if target.needs_classes:
-        census.labels, y = labels_in(as_labels(given["y"], n)), np.zeros(n)
-    else:
-        (y,), _ = target.read(given["y"], given.get("offset"), n)
-    census.fitted = chunk_moments(X, y, given.get("sample_weight"), n_threads=1)
-    if census.fitted is None or not np.isfinite(census.fitted.mean).all():
-        block_of(X, y[None], None, 1).require_finite()
+def _count(read: Read, target: Target, is_full: bool, part: Data, given: dict[str, Data]) -> Census:
+    X, (y, weights, offset), rows, missing = read(part, given)
+    census = Census(n := X.shape[0], missing=missing)
+    if n == 0:
+        return census
+    with counting_all_rows(rows):
+        if target.needs_classes:
+            census.labels, y = labels_in(as_labels(y, n)), np.zeros(n)
+        else:
+            (y,), _ = target.read(y, offset, n)
+        census.fitted = chunk_moments(X, y, weights, 1, is_full)
+        if census.fitted is None or not np.isfinite(census.fitted.mean).all():
+            block_of(X, y[None], None, 1).require_finite()
     return census
 
 

@@ -4,51 +4,81 @@ import hashlib
 import pickle
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 
+from fastgd.blocks import coded
 from fastgd.blocks.base import Block
-from fastgd.blocks.dense import Dense
-from fastgd.blocks.moments import Moments
+from fastgd.blocks.moments import MAX_MOMENT_ORDER, Moments
+from fastgd.blocks.samples import Piece, Sample
 from fastgd.lazy import cached_property
 from fastgd.sources.base import BATCH_ONLY, Source, T
-from fastgd.sources.memory import MemorySource, on_rows
-from fastgd.sources.passes import Passes, Splitter, in_order
+from fastgd.sources.memory import MemorySource, block_of, on_rows
+from fastgd.sources.passes import Gather, Passes, in_order
 from fastgd.sources.sampling import Sampler
-from fastgd.sources.totals import Total, add
 from fastgd.tables.formats import Chunk, File
-from fastgd.tables.layout import Layout, Rows
-from fastgd.tables.paths import reading_from
+from fastgd.tables.layout import Layout, Split
 
-BUFFER_VALUES = 12 * 2**20
+BUFFER_VALUES = 2**23
 _OPEN_PARTS = 2  # an open row group of Parquet holds some tens of MB
 _WIDE = 256  # features, from which arithmetic costs more than reading
 
 
-def share_threads(passes: Passes, n_columns: int) -> tuple[int, int]:
+def share_threads(passes: Passes, layout: Layout) -> tuple[int, int]:
     """How many threads read chunks, and how many work on each."""
     n_threads = passes.access.n_threads
-    return (n_threads, 1) if n_columns < _WIDE or passes.cluster else (1, n_threads)
+    if passes.cluster is None and rows_to_gather(layout):
+        return n_threads, n_threads
+    is_wide = layout.encoding.n_numbers >= _WIDE and passes.cluster is None
+    return (1, n_threads) if is_wide else (n_threads, 1)
+
+
+def rows_to_gather(layout: Layout) -> int:
+    """With many levels, a result is larger than a chunk, so each must come from many chunks."""
+    d, row_values = layout.n_features, layout.row_values
+    result_values = d * d if d <= MAX_MOMENT_ORDER else d
+    if d < _WIDE or d == row_values or result_values < BUFFER_VALUES // 64:
+        return 0
+    return min(8 * result_values, BUFFER_VALUES // 2) // (row_values + 2)
 
 
 class FileSource(Source):
-    """The rows to fit or, if `is_held_out`, the others. `survey.open_files` makes it."""
+    """The rows to fit or, if `is_held_out`, the others."""
+
+    @classmethod
+    def open(
+        cls,
+        passes: Passes,
+        layout: Layout,
+        n_rows: int,
+        known: Moments | float,
+        is_held_out: bool = False,
+    ) -> Source:
+        """`known` is at least their weight. Rows that fit in memory, with no moments, go there."""
+        weight = known.weight if isinstance(known, Moments) else known
+        source = cls(passes, layout, n_rows, weight, is_held_out)
+        if isinstance(known, Moments):
+            source.know(known)
+        if source.moments is None and source._is_small and not is_held_out:
+            return source._in_memory
+        return source
 
     def __init__(
-        self, passes: Passes, layout: Layout, n_rows: int, moments: Moments, is_held_out: bool
+        self, passes: Passes, layout: Layout, n_rows: int, weight: float, is_held_out: bool
     ) -> None:
-        super().__init__(n_rows, moments.n_columns)
-        self.moments, self.names = replace(moments, weight=n_rows), layout.feature_names
-        self.n_one_hot_groups = sum(column.kind == "text" for column in layout.features)
+        encoding = layout.held_out_encoding if is_held_out else None
+        super().__init__(n_rows, encoding.n_features if encoding else layout.n_features)
         self._passes, self._layout, self._is_held_out = passes, layout, is_held_out
-        self.target, self.n_threads = layout.target, passes.access.n_threads
-        self._split = passes.splitter(layout)
-        self._mean_weight = moments.weight / n_rows
-        self._n_buffers = -(-n_rows * (self.n_columns + 2) // BUFFER_VALUES)
+        self.n_values, self.n_threads = n_rows * layout.row_values, passes.access.n_threads
+        if self.is_sparse:
+            texts = max(len(layout.encoding.texts), layout.row_values - layout.encoding.n_numbers)
+            shape = n_rows, self.n_columns, layout.encoding.n_numbers, texts
+            self.moments_cost = coded.moments_cost(*shape)
+        self._mean_weight = weight / n_rows
+        self._n_buffers = -(-n_rows * (layout.row_values + 2) // BUFFER_VALUES)
+        self._is_small = self._n_buffers == 1 and passes.cluster is None
 
     @cached_property
     def _in_memory(self) -> Source:
@@ -56,27 +86,26 @@ class FileSource(Source):
         return MemorySource(block)
 
     def reduce(self, task: Callable[[Block], T]) -> T:
-        if self._n_buffers == 1 and self._passes.cluster is None:
+        if self._is_small:
             return self._in_memory.reduce(task)
-        n_readers, n_threads = share_threads(self._passes, self.n_columns)
-        on_chunk = partial(
-            _on_chunk,
-            partial(on_rows, task, self._mean_weight, n_threads),
-            self._split,
-            self._layout,
-            self._is_held_out,
+        passes, layout = self._passes, self._layout
+        n_readers, n_threads = share_threads(passes, layout)
+        on_piece = partial(on_rows, task, self._mean_weight, n_threads)
+        work = Gather(
+            rows_to_gather(layout), partial(_on_chunks, on_piece, layout, self._is_held_out)
         )
-        name = hashlib.sha256(pickle.dumps((task, self._is_held_out))).hexdigest()
-        value = self._passes.run(name, self._layout.request, on_chunk, n_readers).value
+        identity = pickle.dumps((task, self._is_held_out)) if passes.access.journal else b""
+        name = hashlib.sha256(identity).hexdigest()
+        value = passes.run_on_splits(name, layout, work, n_readers).value
         assert value is not None
-        return deepcopy(value)  # the caller may change it, and the journal keeps it
+        return deepcopy(value) if identity else value  # the journal keeps it, and callers change it
 
     def epoch(
         self, sampler: Sampler, epoch: int, batch_size: int
     ) -> Iterator[tuple[Block, np.ndarray]]:
         if self._passes.cluster is not None:
             raise ValueError(BATCH_ONLY)
-        if self._n_buffers == 1:
+        if self._is_small:
             yield from self._in_memory.epoch(sampler, epoch, batch_size)
             return
         rng = np.random.default_rng([sampler.seed, epoch])
@@ -92,47 +121,38 @@ class FileSource(Source):
             file.require_unchanged()
 
     def _buffers(self, rng: np.random.Generator | None, batch_size: int) -> Iterator[Block]:
-        """Blocks of whole batches, each in place of the last. Equal sizes leave no sliver."""
+        """Blocks of whole batches. Equal sizes leave no sliver."""
         size = min(self.n_rows, -(-self.n_rows // (self._n_buffers * batch_size)) * batch_size)
-        # The last axis of each is the rows: X, y, and any weights and offsets.
-        arrays: list[np.ndarray | None] = []
-        filled, n_seen, access, megabytes = 0, 0, self._passes.access, self._passes.megabytes
-        access.progress.begin_pass()
-        for X, y, weights, offset in self._rows(rng):
-            new = X.T, y[None], None if weights is None else weights / self._mean_weight, offset
-            arrays = arrays or [
-                np.empty((size, self.n_columns)).T,
-                *(each if each is None else np.empty((*each.shape[:-1], size)) for each in new[1:]),
-            ]
-            start = 0
-            while count := min(size - filled, len(y) - start):
-                here, there = slice(filled, filled + count), slice(start, start + count)
-                for array, values in zip(arrays, new, strict=True):
-                    if array is not None and values is not None:
-                        array[..., here] = values[..., there]
-                start, filled, n_seen = there.stop, here.stop, n_seen + count
-                if filled == size or n_seen == self.n_rows:
-                    own: list[Any] = [a if a is None else a[..., :filled] for a in arrays]
-                    yield Dense(own[0].T, own[1], own[2], access.n_threads, own[3])
-                    filled = 0
-            access.progress.read(megabytes * n_seen // self.n_rows, megabytes, n_seen)
+        waiting, n_seen, passes = Sample([]), 0, self._passes
+        passes.access.progress.begin_pass()
+        for piece in self._pieces(rng):
+            waiting.pieces.append(piece)
+            n_seen += piece[1].shape[1]
+            while waiting.n_rows >= size or (waiting.n_rows and n_seen == self.n_rows):
+                X, Y, weights, offset = waiting.take_first(size)
+                assert X is not None
+                weights = None if weights is None else weights / self._mean_weight
+                yield block_of(X, Y, weights, self.n_threads, offset)
+            passes.access.progress.read(
+                passes.megabytes * n_seen // self.n_rows, passes.megabytes, n_seen
+            )
         self._require_unchanged()
         if n_seen != self.n_rows:
             raise ValueError("the files changed while they were being read")
 
-    def _rows(self, rng: np.random.Generator | None) -> Iterator[Rows]:
-        def split(file: File, chunk: Chunk) -> np.ndarray:
-            with reading_from(file):
-                rows = self._split(file, chunk)
-            return rows.held_out if self._is_held_out else rows.fitted
+    def _pieces(self, rng: np.random.Generator | None) -> Iterator[Piece]:
+        split = self._passes.splitter(self._layout)
 
-        jobs = (partial(split, file, chunk) for file, chunk in self._chunks(rng))
-        for numbers in in_order(jobs, self._passes.access.n_threads):
-            yield from self._layout.rows(numbers)
+        def read(file: File, chunk: Chunk) -> Piece:
+            with file.reading():
+                return _piece(self._layout, self._is_held_out, split(file, chunk))
+
+        jobs = (partial(read, file, chunk) for file, chunk in self._chunks(rng))
+        return in_order(jobs, self.n_threads)
 
     def _chunks(self, rng: np.random.Generator | None) -> Iterator[tuple[File, Chunk]]:
         def chunks_of(file: File, chunks: Iterator[Chunk]) -> Iterator[tuple[File, Chunk]]:
-            with reading_from(file):
+            with file.reading():
                 yield from ((file, chunk) for chunk in chunks)
 
         files, request = self._passes.files, self._layout.request
@@ -151,15 +171,13 @@ class FileSource(Source):
                 yield from filter(None, turn)
 
 
-def _on_chunk(
-    task: Callable[..., T | None],
-    splitter: Splitter,
-    layout: Layout,
-    is_held_out: bool,
-    file: File,
-    chunk: Chunk,
-) -> Total[T]:
-    split, value = splitter(file, chunk), None
-    for rows in layout.rows(split.held_out if is_held_out else split.fitted):
-        value = add(value, task(*rows))
-    return Total(split.n_rows, value)
+def _piece(layout: Layout, is_held_out: bool, split: Split) -> Piece:
+    rows = split.held_out if is_held_out else split.fitted
+    assert rows is not None
+    return layout.piece(*rows)
+
+
+def _on_chunks(
+    task: Callable[..., T | None], layout: Layout, is_held_out: bool, splits: list[Split]
+) -> T | None:
+    return task(*Sample([_piece(layout, is_held_out, split) for split in splits]).joined())

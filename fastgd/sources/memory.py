@@ -15,17 +15,20 @@ from fastgd.arrays import (
     is_cuda,
     is_sparse,
     named_columns,
-    select_columns,
 )
 from fastgd.blocks.base import Block
+from fastgd.blocks.coded import Coded
 from fastgd.blocks.dense import Dense
 from fastgd.blocks.host import NO_TARGETS, HostBlock
 from fastgd.blocks.moments import Moments
 from fastgd.blocks.samples import RareFlags, Sample
 from fastgd.blocks.sparse import Sparse, canonical_csr
+from fastgd.coded import CodedMatrix
 from fastgd.errors import needs_extra
 from fastgd.sources.base import Access, Given, Source, T
 from fastgd.sources.sampling import Sampler
+
+_FEW_COLUMNS, _MOST_COLUMNS = 256, 2048  # whose moments take up 0.5 MB and 34 MB
 
 
 class MemorySource(Source):
@@ -51,11 +54,7 @@ class MemorySource(Source):
 
 def open_memory(given: Given, access: Access) -> Source:
     (X, y, sample_weight, offset), target = given, access.target
-    if offset_names := named_columns(offset, column_names(X), "offset"):
-        if missing := set(offset_names) - set(column_names(X) or ()):
-            raise ValueError(f"offset names {missing.pop()!r}, which is not a column of X")
-        offset = select_columns(X, offset_names)
-        X = select_columns(X, [name for name in column_names(X) or () if name not in offset_names])
+    named_columns(offset, None, "offset")
     if access.on_gpu or is_cuda(X):
         if offset is not None or not target.loss.is_squared:
             raise ValueError("on a GPU, the loss must be the squared error, with no offset")
@@ -72,7 +71,7 @@ def open_memory(given: Given, access: Access) -> Source:
         source = hold_out(block, access.held_out_share, access.seed)
     else:
         raise ValueError("on a GPU, validation must be (X, y), not a fraction")
-    source.names, source.target, source.offset_names = column_names(X), target, offset_names
+    source.names, source.target = column_names(X), target
     return source
 
 
@@ -85,7 +84,7 @@ def open_block(
             from fastgd.blocks.cuda.block import CudaBlock
         return CudaBlock.of(X, y, sample_weight)
     X = checked_matrix(X)
-    Y = NO_TARGETS if y is None else as_targets(y, X.shape[0])
+    Y = None if y is None else as_targets(y, X.shape[0])
     return block_of(X, Y, as_weights(sample_weight, X.shape[0]), n_threads)
 
 
@@ -102,20 +101,23 @@ def checked_matrix(X: Data) -> Matrix:
 
 
 def block_of(
-    X: Matrix,
-    Y: np.ndarray,
+    X: "Matrix | CodedMatrix",
+    Y: np.ndarray | None,
     weights: np.ndarray | None,
     n_threads: int,
     offset: np.ndarray | None = None,
 ) -> HostBlock:
     """Of arrays that have been checked."""
-    return (Dense if isinstance(X, np.ndarray) else Sparse)(X, Y, weights, n_threads, offset)
+    rest = NO_TARGETS if Y is None else Y, weights, n_threads, offset
+    if isinstance(X, CodedMatrix):
+        return Coded(X, *rest)
+    return Dense(X, *rest) if isinstance(X, np.ndarray) else Sparse(X, *rest)
 
 
 def sample_of(source: Source, share: float) -> Source:
     """A copy in memory of that share of the rows. Its means are estimates of the source's."""
-    moments = source.moments
-    rare = moments and RareFlags.among(moments[: source.n_columns], source.n_rows, share)
+    spread = source.spread
+    rare = spread and RareFlags.among(spread[: source.n_columns], source.n_rows, share)
     return in_memory(source.reduce(methodcaller("sample", share, True, rare)), source, share)
 
 
@@ -129,11 +131,21 @@ def in_memory(rows: Sample, source: Source, share: float) -> Source:
     return sample
 
 
+def n_held_out(n_rows: int, share: float) -> int:
+    return max(1, round(share * n_rows)) if share else 0
+
+
+def held_out_rows(n_rows: int, share: float, seed: int) -> np.ndarray:
+    held = np.zeros(n_rows, bool)
+    held[np.random.default_rng(seed).choice(n_rows, n_held_out(n_rows, share), replace=False)] = (
+        True
+    )
+    return held
+
+
 def hold_out(block: HostBlock, share: float, seed: int) -> MemorySource:
     """Random rows are judged by, and the rest fitted. Weights split them, so nothing is copied."""
-    n = block.n_rows
-    held = np.zeros(n, bool)
-    held[np.random.default_rng(seed).choice(n, max(1, round(share * n)), replace=False)] = True
+    held = held_out_rows(n := block.n_rows, share, seed)
     weights = np.ones(n) if block.weights is None else block.weights
     if not weights[held].any() or not weights[~held].any():
         raise ValueError(f"validation={share} of {n} rows leaves none to fit, or none to judge by")
@@ -148,27 +160,34 @@ def on_rows(
     mean_weight: float,
     n_threads: int,
     X: Matrix,
-    y: np.ndarray,
+    Y: np.ndarray,
     weights: np.ndarray | None,
     offset: np.ndarray | None,
 ) -> T | None:
     """A task's result on one chunk of a larger source. None if nothing has weight."""
-    if weights is not None and not weights.any():
+    if X.shape[0] == 0 or (weights is not None and not weights.any()):
         return None
     weights = None if weights is None else weights / mean_weight
-    return task(block_of(X, y[None], weights, n_threads, offset))
+    return task(block_of(X, Y, weights, n_threads, offset))
+
+
+def takes_moments(n_columns: int, n_bytes: float) -> bool:
+    """Whether the pass that opens a table should: they must be small, and not dwarf the table."""
+    return n_columns <= _FEW_COLUMNS or (n_columns <= _MOST_COLUMNS and 4 * n_columns**2 < n_bytes)
 
 
 def chunk_moments(
-    X: Matrix, y: np.ndarray, weights: np.ndarray | None, n_threads: int
+    X: Matrix, y: np.ndarray, weights: np.ndarray | None, n_threads: int, is_full: bool = True
 ) -> Moments | None:
     """In the weights' own scale, so that chunks add up. None if nothing has weight."""
     if len(y) == 0 or (weights is not None and not weights.any()):
         return None
     unit = 1.0 if weights is None else float(weights.mean())  # so that no product overflows
     with np.errstate(all="ignore"):
-        moments = block_of(
-            X, y[None], None if weights is None else weights / unit, n_threads
-        ).moments()
+        block = block_of(X, y[None], None if weights is None else weights / unit, n_threads)
+        if is_full:
+            moments = block.moments()
+        else:
+            moments = block.spread().beside(block.target_spread()).without_covariances()
     moments.weight = len(y) * unit
     return moments

@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from operator import methodcaller
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
@@ -17,13 +17,14 @@ from fastgd.sources.journal import Pass
 from fastgd.sources.spool import Spool
 from fastgd.sources.totals import Total
 from fastgd.tables.formats import Chunk, File, Part, Request
-from fastgd.tables.layout import Layout, Split
-from fastgd.tables.paths import reading_from
+from fastgd.tables.layout import Labels, Layout, Split
+from fastgd.tables.rows import Parsed
 
 if TYPE_CHECKING:
     import distributed
 
 ChunkTask = Callable[[File, Chunk], Total[T]]
+Parser = Callable[[File, Chunk], tuple[Parsed, Labels]]
 Splitter = Callable[[File, Chunk], Split]
 Piece = tuple[float, Total[T]]
 """Some chunks' size in bytes on disk, and their total."""
@@ -45,15 +46,40 @@ def in_order(jobs: Iterable[Callable[[], T]], n_threads: int) -> Iterator[T]:
             yield running.popleft().result()
 
 
+@dataclass(frozen=True)
+class Gather(Generic[T]):
+    """Work on encoded chunks. They wait for each other until they have that many rows."""
+
+    n_rows: int
+    work: Callable[[list[Split]], T | None]
+
+
 class Passes:
     """Passes over some files, each under the progress bar and the checkpoint."""
 
     def __init__(self, files: Sequence[File], scheduler: str | None, access: Access) -> None:
         self.files, self.access = files, access
         self.cluster = None if scheduler is None else _Cluster(scheduler, files)
-        is_reread = self.cluster is None and not access.target.loss.is_squared
-        self.spool = Spool() if is_reread else None
         self.megabytes = -(-sum(file.size for file in files) // 10**6)
+        self._parsed: Spool[tuple[Parsed, Labels]] | None = None
+        self._encoded: Spool[Split] | None = None
+        self._n_chunks: dict[File, int] = {}
+
+    def run_on_splits(
+        self,
+        name: str,
+        layout: Layout,
+        gather: Gather[T],
+        n_readers: int,
+        check: Callable[[Total[T]], None] | None = None,
+    ) -> Total[T]:
+        split = self.splitter(layout)
+        if gather.n_rows and self.cluster is None:
+            task = partial(_on_split, list, split)
+            return self.run(name, layout.request, task, n_readers, check, gather)  # type: ignore[arg-type]
+        return self.run(
+            name, layout.request, partial(_on_split, gather.work, split), n_readers, check
+        )
 
     def run(
         self,
@@ -62,41 +88,47 @@ class Passes:
         task: ChunkTask[T],
         n_readers: int,
         check: Callable[[Total[T]], None] | None = None,
+        gather: Gather[T] | None = None,
     ) -> Total[T]:
         """Total every chunk, carrying on from the journal if it knows a pass by this name."""
         journal = self.access.journal
         at = replace(journal.passes.get(name, Pass())) if journal else Pass()
         total: Total[T] = at.total
+        waiting: Total[Any] = Total()
 
-        def save(is_urgent: bool) -> None:
+        def add_waiting(is_last: bool) -> None:
+            nonlocal total, waiting
+            with np.errstate(all="ignore"):
+                if gather is not None and waiting.value:
+                    waiting.value = gather.work(waiting.value)
+                total, waiting = total + waiting, Total()
+            if check is not None:
+                check(total)
             if journal and at.keep(total):
                 is_new, journal.passes[name] = name not in journal.passes, replace(at)
-                journal.changed(is_urgent or is_new)
+                journal.changed(is_last or is_new)
 
         for file in self.files[at.file :]:
             for size, piece in self._pieces(file, request, task, n_readers, at.piece):
                 if piece.error:
                     file.require_unchanged()
-                    raise ValueError(
-                        f"{file.path},{piece.error.shifted(total.n_rows - at.first_row)}"
-                    )
-                with np.errstate(all="ignore"):
-                    total += piece
-                if check is not None:
-                    check(total)
+                    n_before = total.n_rows + waiting.n_rows - at.first_row
+                    raise ValueError(f"{file.path},{piece.error.shifted(n_before)}")
+                waiting += piece
                 at.piece, at.bytes = at.piece + 1, at.bytes + size
-                save(is_urgent=False)
+                if gather is None or waiting.n_rows >= gather.n_rows:
+                    add_waiting(is_last=False)
                 if (done := int(at.bytes / 10**6)) < self.megabytes - 1:
-                    self.access.progress.read(done, self.megabytes, total.n_rows)
-            at.file, at.piece, at.first_row = at.file + 1, 0, total.n_rows
+                    self.access.progress.read(done, self.megabytes, total.n_rows + waiting.n_rows)
+            at.file, at.piece, at.first_row = at.file + 1, 0, total.n_rows + waiting.n_rows
+        add_waiting(is_last=True)
         self.access.progress.read(self.megabytes, self.megabytes, total.n_rows)
-        save(is_urgent=True)
         return total
 
     def _pieces(
         self, file: File, request: Request, task: ChunkTask[T], n_readers: int, skip: int
     ) -> Iterator[Piece[T]]:
-        with reading_from(file):
+        with file.reading():
             if self.cluster is not None:
                 yield from (f.result() for f in self.cluster.futures(file, request, task)[skip:])
             else:
@@ -104,21 +136,53 @@ class Passes:
                 yield from in_order((partial(_total, file, [c], task) for c in chunks), n_readers)
 
     def chunks(self, file: File, request: Request) -> Iterator[Chunk]:
-        return file.read(request) if self.spool is None else self.spool.chunks(file, request)
+        """As `file.read`. If a spool has them all, the file is not touched."""
+        for spool in filter(None, [self._encoded, self._parsed]):
+            if (kept := spool.chunks(file, self._n_chunks.get(file))) is not None:
+                yield from kept
+                return
+        count = 0
+        for count, chunk in enumerate(file.read(request), 1):  # noqa: B007
+            yield chunk
+        self._n_chunks[file] = count
+
+    def keep_parsed(self) -> None:
+        if self.cluster is None and self._parsed is None:
+            self._parsed = Spool()
+
+    @property
+    def keeps_encoded(self) -> bool:
+        return self._encoded is not None
+
+    def keep_encoded(self, is_wanted: bool) -> None:
+        """From now on. Those kept so far are dropped, as the encoding has changed."""
+        if self._encoded is not None:
+            self._encoded.close()
+        self._encoded = Spool() if is_wanted and self.cluster is None else None
+
+    def parser(self, layout: Layout) -> Parser:
+        return layout.parse if self._parsed is None else partial(self._parsed.get, layout.parse)
 
     def splitter(self, layout: Layout) -> Splitter:
-        """What turns chunks into numbers. Until `forget`, layouts must read them alike."""
-        return layout.split if self.spool is None else partial(self.spool.split, layout)
-
-    def forget(self) -> None:
-        if self.spool is not None:
-            self.spool.clear()
+        split = partial(_split, self.parser(layout), layout)
+        return split if self._encoded is None else partial(self._encoded.get, split)
 
     def close(self) -> None:
-        if self.spool is not None:
-            self.spool.close()
+        for spool in filter(None, [self._encoded, self._parsed]):
+            spool.close()
         if self.cluster is not None:
             self.cluster.client.close()
+
+
+def _split(parse: Parser, layout: Layout, file: File, chunk: Chunk) -> Split:
+    return layout.split(*parse(file, chunk))
+
+
+def _on_split(
+    work: Callable[[list[Split]], T | None], splitter: Splitter, file: File, chunk: Chunk
+) -> Total[T]:
+    split = splitter(file, chunk)
+    return Total(split.n_rows, work([split]))
 
 
 def _total(file: File, chunks: Iterable[Chunk], task: ChunkTask[T]) -> Piece[T]:

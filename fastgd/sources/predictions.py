@@ -1,127 +1,211 @@
-"""Predicting on rows as files and frames hold them, with the encoding that a model remembers."""
+"""Predicting on tables, and on single rows, with the encoding that a model remembers."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
 
-from fastgd.arrays import Data, select_columns
-from fastgd.errors import RowError
-from fastgd.forks import require_live_polars
+from fastgd.arrays import Data, require_fitted_columns
+from fastgd.errors import RowError, bad_value, needs_extra
 from fastgd.kernels import threads
-from fastgd.sources.passes import in_order
-from fastgd.storage import Json
-from fastgd.tables.columns import Column, read_block
-from fastgd.tables.formats import Chunk, File, ParquetFile, Request
-from fastgd.tables.paths import reading_from, require_columns
+from fastgd.lazy import cached_property
+from fastgd.sources.memory import block_of
+from fastgd.tables import objects
+from fastgd.tables.columns import Column, Encoding
+from fastgd.tables.encoder import Encoder, as_frame
+from fastgd.tables.frames import Frame
+from fastgd.tables.levels import MISSING_LEVEL, UNSEEN, level_of, trimmed
 from fastgd.tables.reading import Reading
 from fastgd.tables.scan import Scan
 
+if TYPE_CHECKING:
+    import polars as pl
+
+    from fastgd.tables.formats import Chunk, File
+
+Scored = tuple[np.ndarray, Counter[str]]
+
 
 class Predictor:
-    """A row with a missing value or an unseen level scores NaN, and both kinds are counted.
+    """Gives scores, with a row for each class. `offsets` are columns.
 
-    `offsets` are columns. `finish` turns scores, with a row for each class, into what is wanted.
+    It counts the rows that have a gap, and the others that have an unseen level. If the fit left
+    rows with gaps out, both kinds score NaN.
     """
 
     def __init__(
-        self,
-        params: np.ndarray,
-        encoding: dict[str, Json] | None,
-        names: Sequence[str] | None,
-        offsets: Sequence[str],
-        finish: Callable[[np.ndarray], np.ndarray],
+        self, params: np.ndarray, encoding: Encoding, offsets: Sequence[str], reading: Reading
     ) -> None:
-        self._params, self._finish, d = params, finish, params.shape[1] - 1
-        plain = [{"name": str(name), "kind": "number"} for name in names or range(d)]
-        self._encoding = encoding or {
-            "columns": plain,
-            "na": [],
-            "target": None,
-            "positional": None if names else d,
-        }
-        self._columns = [Column(**fields) for fields in self._encoding["columns"]]
-        self._offsets = [Column(name, "number") for name in offsets]
-        self._names = list(dict.fromkeys(c.name for c in self._columns + self._offsets))
+        self._params, self._encoding, self._offsets = params, encoding, offsets
+        self._reading = reading.also(encoding.na)
         self.counts: Counter[str] = Counter(rows=0, missing=0, unseen=0)
 
-    def on_frame(self, frame: Data) -> np.ndarray:
-        require_live_polars()
-        names = self._names
-        chosen = select_columns(frame, names)
-        frame = pl.DataFrame([pl.Series(str(label), chosen[label]) for label in chosen.columns])
+    @cached_property
+    def _columns(self) -> list[Column]:
+        features = self._encoding.with_other_levels.columns
+        others = [name for name in self._offsets if name not in self._encoding.names]
+        return [*features, *(Column(name, "number") for name in others)]
+
+    @cached_property
+    def _with_other_effects(self) -> np.ndarray:
+        return self._encoding.with_other_effects(self._params)
+
+    def on_frame(self, X: Data) -> np.ndarray:
+        frame, encoding, params = as_frame(X), self._encoding, self._params
+        require_fitted_columns(frame.names, [*encoding.names, *self._offsets])
+        is_plain = encoding.is_numbers and not (self._offsets or self._reading.na)
+        if is_plain and frame.n_rows and (numbers := frame.in_place(encoding.names)) is not None:
+            scores = block_of(numbers, None, None, threads.available()).scores_at(params, None)
+            if math.isfinite(np.einsum("ij->", scores)):
+                return scores
         try:
-            return self._finish(self._scores(frame, Reading(tuple(self._encoding["na"])), ".")[0])
+            return self._scores(Encoder(self._columns, self._reading), frame)[0]
         except RowError as error:
             raise ValueError(f"X,{error}") from None
 
-    def on_files(self, scan: Scan) -> Iterator[np.ndarray]:
-        """The predictions for each chunk, in order."""
-        names, width = self._names, self._encoding["positional"]
-        reading = replace(scan.reading, na=(*scan.reading.na, *self._encoding["na"]))
-        if width and reading.header is None and all(c.kind != "number" for c in self._columns):
-            reading = replace(reading, header=False)  # a first row of text would pass for a header
-        request = Request(
-            names, {c.name for c in self._columns if c.kind == "number"}, keep_empty_rows=True
-        )
-        files = replace(scan, reading=reading).open(names)
+    def _scores(self, encoder: Encoder, frame: Frame, n_threads: int | None = None) -> Scored:
+        cells, n = encoder.read(frame), frame.n_rows
+        if n == 0:
+            return np.empty((len(self._params), 0)), Counter()
+        X, is_unseen = encoder.encode(cells, self._encoding.with_other_levels)
+        block = block_of(X, None, None, n_threads or threads.available())
+        scores = block.scores_at(self._with_other_effects, None)
+        if self._offsets:
+            scores += [encoder.values(cells, name) for name in self._offsets]
+        has_gap = np.logical_or.reduce([np.zeros(n, bool), *cells.gaps.values()])
+        is_odd = has_gap if is_unseen is None else has_gap | is_unseen
+        if self._encoding.missing == "drop":
+            scores[:, is_odd] = np.nan
+        n_missing = int(has_gap.sum())
+        return scores, Counter(rows=n, missing=n_missing, unseen=int(is_odd.sum()) - n_missing)
+
+    def on_row(self, row: Mapping[object, object]) -> np.ndarray:
+        """In plain Python, as a dataframe's overhead is many times the work."""
+        encoding, params = self._encoding, self._params
+        if not (row.keys() >= {*encoding.names, *self._offsets}):
+            row = {str(name): value for name, value in row.items()}
+            require_fitted_columns(map(str, row), [*encoding.names, *self._offsets])
+        places, values, rest, has_gap = [-1], [1.0], 0.0, False
+        markers, missing_numbers = self._reading.markers, self._reading.missing_numbers
+        for column, span in encoding.spans:
+            value = row[column.name]
+            if column.kind == "text":
+                if (code := _code_of(value, column, markers)) == UNSEEN:
+                    rest, has_gap = rest + column.average_effect(params[:, span]), True  # type: ignore[assignment]
+                else:
+                    places.append(span.start + code)
+                    values.append(1.0)
+                continue
+            number = self._number_of(value, column)
+            if number != number or (number in missing_numbers and column.kind == "number"):
+                number, has_gap = column.mean or 0.0, True
+                places += [span.start + 1] * column.has_flag
+                values += [1.0] * column.has_flag
+            places.append(span.start)
+            values.append(number)
+        scores = params.take(places, axis=1) @ np.array(values) + rest
+        if self._offsets:
+            scores += [self._number_of(row[name], Column(name, "number")) for name in self._offsets]
+        return scores[:, None] + (math.nan if has_gap and encoding.missing == "drop" else 0)
+
+    def _number_of(self, value: object, column: Column) -> float:
+        if (number := objects.as_number(value, column)) is None:
+            if isinstance(value, str) and value.strip() in self._reading.markers:
+                return math.nan
+            (number,) = objects.as_numbers([_single(value, column)], column, self._reading)
+        if math.isinf(number):
+            raise bad_value(column.name, 0, number, "is infinite")
+        return number
+
+    def on_files(
+        self, scan: Scan, keep: Sequence[str] = ()
+    ) -> "Iterator[tuple[np.ndarray, list[pl.Series]]]":
+        """For each chunk, in order: its scores, and the columns to `keep`, as they are written."""
+        with needs_extra("files", "predicting on files"):
+            from fastgd.sources.passes import in_order
+            from fastgd.tables.formats import Request
+
+        files = self._open(scan, keep)
+        request = Request.of(self._columns, self._reading)._replace(keep_empty_rows=True)
+        encoder = Encoder(self._columns, self._reading)
         for file in files:
-            if width is not None and not isinstance(file, ParquetFile):
-                self._name_by_position(file, width)
-            require_columns(file, names)
-        for file in files:
-            n_rows = 0
-            with reading_from(file):
-                jobs = (
-                    partial(self._on_chunk, file, chunk, reading) for chunk in file.read(request)
-                )
+            n_rows, kept = 0, file.find_all(keep)
+            with file.reading():
+                chunks = file.read(request.keeping(kept))
+                jobs = (partial(self._on_chunk, encoder, kept, file, chunk) for chunk in chunks)
                 try:
-                    for scores, counts in in_order(jobs, threads.available()):
+                    for (scores, counts), columns in in_order(jobs, threads.available()):
                         n_rows += counts["rows"]
                         self.counts.update(counts)
-                        yield self._finish(scores)
+                        yield scores, columns
                 except RowError as error:
                     raise error.shifted(n_rows) from None
 
-    def _name_by_position(self, file: File, width: int) -> None:
-        """A file with no names holds the same columns as the fitted one, or all but the target."""
-        names = [str(j) for j in range(width)]
-        if len(file.names) == width - 1 and self._encoding["target"] in names:
-            names.remove(self._encoding["target"])
-        if len(file.names) != len(names):
-            raise ValueError(
-                f"{file.path} has {len(file.names)} columns, but the model expects {width}"
-            )
-        file.names = names
+    def _open(self, scan: Scan, keep: Sequence[str]) -> "list[File]":
+        from fastgd.tables.libsvm import LibsvmFile
+        from fastgd.tables.opening import open_files
+
+        encoding, reading, names = self._encoding, self._reading, [c.name for c in self._columns]
+        width = encoding.positional
+        if width and reading.header is None and all(c.kind != "number" for c in self._columns):
+            reading = replace(reading, header=False)  # a first row of text would pass for a header
+        files = open_files(replace(scan, reading=reading), names)
+        for file in files:
+            if isinstance(file, LibsvmFile):
+                if encoding.target is not None or not encoding.is_numbers or self._offsets:
+                    raise ValueError(f"{file.path} has no names, but this model goes by names")
+                continue
+            if width is not None and not (file.is_typed and file.has_names):
+                file.names = _by_position(file, width, encoding.target)
+            file.require(names)
+            file.find_all(keep)
+        return files
 
     def _on_chunk(
-        self, file: File, chunk: Chunk, reading: Reading
-    ) -> tuple[np.ndarray, dict[str, int]]:
-        return self._scores(chunk.load(), reading, file.decimal)
+        self, encoder: Encoder, keep: Sequence[str], file: "File", chunk: "Chunk"
+    ) -> "tuple[Scored, list[pl.Series]]":
+        from fastgd.tables.libsvm import LibsvmFile
 
-    def _scores(
-        self, frame: pl.DataFrame, reading: Reading, decimal: str | None
-    ) -> tuple[np.ndarray, dict[str, int]]:
-        block, _ = read_block(frame, self._columns, reading, decimal)
-        scores, place = np.repeat(self._params[:, -1:], len(block), axis=1), 0
-        for column, values in zip(self._columns, block.T, strict=True):
-            coef = self._params[:, place : place + len(column.feature_names)]
-            if column.kind == "text":
-                effects = np.pad(coef, ((0, 0), (0, 1)), constant_values=np.nan)
-                scores += effects[:, np.nan_to_num(values, nan=-1).astype(np.intp)]
-            else:
-                scores += coef * values
-            place += coef.shape[1]
-        if self._offsets:
-            offsets, _ = read_block(frame, self._offsets, reading, decimal)
-            scores, block = scores + offsets.T, np.hstack([block, offsets])
-        empty = np.isnan(scores).any(axis=0)
-        n_missing = int(np.isnan(block[empty]).any(axis=1).sum())
-        return scores, {
-            "rows": len(block),
-            "missing": n_missing,
-            "unseen": int(empty.sum()) - n_missing,
-        }
+        if isinstance(file, LibsvmFile):
+            X, target = file.rows(chunk, self._params.shape[1] - 1)
+            scores = (
+                block_of(X, None, None, 1).scores_at(self._params, None) if len(target) else None
+            )
+            scores = np.empty((len(self._params), 0)) if scores is None else scores
+            return (scores, Counter(rows=len(target))), [target] * len(keep)
+        frame = file.frame(chunk)
+        return self._scores(encoder, frame, 1), [frame.series(name).alias(name) for name in keep]
+
+
+def _single(value: object, column: Column) -> object:
+    if not isinstance(value, str) and hasattr(value, "__len__"):
+        raise ValueError(
+            f"a dict is one row, but {column.name!r} has several values: pass a dataframe instead"
+        )
+    return value
+
+
+def _code_of(value: object, column: Column, markers: Sequence[str]) -> int:
+    if isinstance(value, str):
+        spelling = trimmed(value)
+    else:
+        spelling = MISSING_LEVEL if objects.is_gap(_single(value, column)) else str(value)
+    if (code := column.code_of(spelling)) == UNSEEN and level_of(spelling) in markers:
+        return column.code_of(MISSING_LEVEL)
+    return code
+
+
+def _by_position(file: "File", width: int, target: str | None) -> list[str]:
+    """A file with no names holds the same columns as the fitted one, or all but the target."""
+    names = [str(j) for j in range(width)]
+    if len(file.names) == width - 1 and target in names:
+        names.remove(target)
+    if len(file.names) != len(names):
+        raise ValueError(
+            f"{file.path} has {len(file.names)} columns, but the model expects {width}"
+        )
+    return names

@@ -1,96 +1,96 @@
-"""Keeping the rows of files as numbers, so that many passes parse them only once."""
+"""Keeping what was made of each chunk of some files, so that many passes parse them only once."""
 
 import mmap
+import pickle
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import Generic, NamedTuple, NoReturn, TypeVar
 
-import numpy as np
+from fastgd.tables.formats import Chunk, File
 
-from fastgd.tables.formats import Chunk, File, Request
-from fastgd.tables.layout import Layout, Split
+T = TypeVar("T")
 
 _MOST_OF_FREE_SPACE = 0.5
+_ALIGNMENT = 64  # of each array, for vector loads
 
 
 class _Record(NamedTuple):
     chunk: Chunk
     start: int
-    shapes: tuple[tuple[int, ...], tuple[int, ...]]
-    rest: Split
-    """Without its rows."""
+    sizes: list[int]
+    """Of a pickle, and of each of its arrays."""
 
 
-class Spool:
+class Spool(Generic[T]):
     """A temporary file that has no name, so not even a crash leaves it behind.
 
-    It only saves time: chunks that do not fit are parsed again.
+    It only saves time: chunks that do not fit are made again.
     """
 
     def __init__(self) -> None:
         self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
         self._room = shutil.disk_usage(tempfile.gettempdir()).free * _MOST_OF_FREE_SPACE
-        self.clear()
-
-    def clear(self) -> None:
-        """For when the layout changes."""
         self._records: dict[File, dict[tuple[int, int], _Record]] = {}
-        self._n_chunks: dict[File, int] = {}
         self._end = 0
 
     def close(self) -> None:
         self._file.close()
 
-    def chunks(self, file: File, request: Request) -> Iterator[Chunk]:
-        """As `file.read`. If they are all here, the file is not touched."""
+    def chunks(self, file: File, n_chunks: int | None) -> Iterator[Chunk] | None:
+        """If it has all of them, so that the file need not be touched."""
         records = self._records.get(file, {})
-        if len(records) == self._n_chunks.get(file):
-            yield from (records[place].chunk for place in sorted(records))
-            return
-        count = 0
-        for count, chunk in enumerate(file.read(request), 1):  # noqa: B007
-            yield chunk
-        self._n_chunks[file] = count
+        if len(records) != n_chunks:
+            return None
+        return (records[place].chunk for place in sorted(records))
 
-    def split(self, layout: Layout, file: File, chunk: Chunk) -> Split:
+    def get(self, make: Callable[[File, Chunk], T], file: File, chunk: Chunk) -> T:
         if record := self._records.setdefault(file, {}).get(chunk.place):
             return self._read(record)
-        self._write(file, chunk, split := layout.split(file, chunk))
-        return split
+        self._write(file, chunk, made := make(file, chunk))
+        return made
 
-    def _write(self, file: File, chunk: Chunk, split: Split) -> None:
-        columns = [np.ascontiguousarray(rows.T) for rows in split[:2]]
-        rest = split._replace(fitted=np.empty(0), held_out=np.empty(0))
+    def _write(self, file: File, chunk: Chunk, made: T) -> None:
+        arrays: list[pickle.PickleBuffer] = []
+        skeleton = pickle.dumps(made, 5, buffer_callback=arrays.append)
+        parts = [memoryview(skeleton), *(array.raw() for array in arrays)]
+        sizes = [part.nbytes for part in parts]
         with self._lock:
-            start = -(-self._end // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
-            if (end := start + sum(each.nbytes for each in columns)) > self._room:
+            start = _rounded_up(self._end, mmap.ALLOCATIONGRANULARITY)
+            if (end := start + _offsets(sizes)[-1]) > self._room:
                 return
             try:
-                self._file.seek(start)
-                self._file.writelines(each.ravel().data for each in columns)
+                for part, offset in zip(parts, _offsets(sizes), strict=False):
+                    self._file.seek(start + offset)
+                    self._file.write(part)
+                self._file.truncate(end)
                 self._file.flush()
             except OSError:
                 self._room = 0
                 return
             bare = chunk._replace(load=_never)  # its own would hold on to the text
-            self._records[file][chunk.place] = _Record(
-                bare, start, (columns[0].shape, columns[1].shape), rest
-            )
-            self._end = end
+            self._records[file][chunk.place], self._end = _Record(bare, start, sizes), end
 
-    def _read(self, record: _Record) -> Split:
+    def _read(self, record: _Record) -> T:
         """Mapped afresh each time, so that pages already read do not stay resident."""
-        (width, n_fitted), (_, n_held_out) = record.shapes
-        values = np.empty(0)
-        if size := 8 * width * (n_fitted + n_held_out):
-            options = {"access": mmap.ACCESS_READ, "offset": record.start}
-            values = np.frombuffer(mmap.mmap(self._file.fileno(), size, **options))
-        fitted, held_out = np.split(values, [width * n_fitted])
-        return record.rest._replace(
-            fitted=fitted.reshape(width, n_fitted).T, held_out=held_out.reshape(width, n_held_out).T
+        offsets, options = _offsets(record.sizes), {"access": mmap.ACCESS_READ}
+        data = memoryview(
+            mmap.mmap(self._file.fileno(), offsets[-1], offset=record.start, **options)
         )
+        skeleton, *arrays = (
+            data[at : at + n] for at, n in zip(offsets, record.sizes, strict=False)
+        )
+        return pickle.loads(skeleton, buffers=arrays)
+
+
+def _rounded_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def _offsets(sizes: list[int]) -> list[int]:
+    return [0, *accumulate(_rounded_up(size, _ALIGNMENT) for size in sizes)]
 
 
 def _never() -> NoReturn:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from fastgd.blocks.moments import Moments
 from fastgd.errors import RowError
 from fastgd.targets import Label
@@ -25,7 +27,7 @@ class Total(Generic[T]):
 
 @dataclass
 class Census:
-    """What the passes that open files find."""
+    """What the passes that open a table find."""
 
     n_fitted: int = 0
     n_held_out: int = 0
@@ -34,8 +36,16 @@ class Census:
     missing: dict[str, int] = field(default_factory=dict)
     levels: dict[str, set[str]] = field(default_factory=dict)
     labels: set[Label] = field(default_factory=set)
+    sums: np.ndarray | None = None
+    """For each column of numbers, the weighted sum of its values, and their weight."""
+    width: int = 0
+    n_values: int = 0
+    """Of sparse rows, which do not state their width."""
 
     def __add__(self, other: "Census") -> "Census":
+        """Its own sets of levels grow in place, as there may be millions."""
+        for name, seen in other.levels.items():
+            self.levels.setdefault(name, set()).update(seen)
         return Census(
             self.n_fitted + other.n_fitted,
             self.n_held_out + other.n_held_out,
@@ -43,9 +53,11 @@ class Census:
             add(self.held_out, other.held_out),
             self.missing
             | {name: n + self.missing.get(name, 0) for name, n in other.missing.items()},
-            self.levels
-            | {name: seen | self.levels.get(name, set()) for name, seen in other.levels.items()},
+            self.levels,
             self.labels | other.labels,
+            add(self.sums, other.sums),
+            max(self.width, other.width),
+            self.n_values + other.n_values,
         )
 
 

@@ -1,1 +1,4 @@
-"""Tables in files: their formats, what their columns hold, and how those become X."""
+"""Tables, in frames and in files: what their columns hold, and how those become X.
+
+Only the modules that read files or polars frames import polars, so pandas frames do without it.
+"""

@@ -1,119 +1,153 @@
-"""What each column of a file is, and how it becomes columns of X. A model remembers this."""
+"""What each column of a table is, and which features it becomes. A model remembers this.
 
+These classes are part of the saved form of a model. Their defaults are what version 1 meant.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from itertools import accumulate, chain
 from typing import Literal
 
 import numpy as np
-import polars as pl
 
-from fastgd.arrays import read_only
-from fastgd.kernels.extremes import all_finite
-from fastgd.tables import values
-from fastgd.tables.reading import Reading
+from fastgd.lazy import cached_property
+from fastgd.storage import Json
+from fastgd.tables.levels import MISSING_LEVEL, UNSEEN, level_of
 
-_SAMPLE = 5000
+ISO = "%Y-%m-%d"
+Missing = Literal["fill", "drop"]
+
+_GAP = "(missing)"
+_OTHER_LEVEL = " other"  # no level of a table starts with a space
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     name: str
     kind: Literal["number", "date", "text"]
-    day_format: str = values.ISO
+    day_format: str = ISO
     levels: Sequence[str] = ()
+    shares: Sequence[float] = ()
+    """Each level's share of the fitted rows' weight."""
+    mean: float | None = None
+    """What fills a gap in numbers."""
+    has_flag: bool = False
+    """Whether a second feature marks those gaps."""
+    first_year: int | None = 1970
+    """Of the hundred that a two-digit year can mean."""
+
+    @property
+    def n_features(self) -> int:
+        return len(self.levels) if self.kind == "text" else 1 + self.has_flag
 
     @property
     def feature_names(self) -> list[str]:
-        return (
-            [f"{self.name}={level}" for level in self.levels]
-            if self.kind == "text"
-            else [self.name]
-        )
+        if self.kind == "text":
+            return [f"{self.name}={level or _GAP}" for level in self.levels]
+        return [self.name, f"{self.name}={_GAP}"][: self.n_features]
 
-    def read(self, frame: pl.DataFrame, reading: Reading, decimal: str | None) -> pl.Series:
-        """As numbers. For text that is the level's position, or -1 for an unseen level."""
-        column = frame.get_column(self.name)
-        if self.kind == "number":
-            return values.as_numbers(column, reading, decimal)
-        if self.kind == "date":
-            return values.as_days(column, reading, self.day_format)
-        text = values.as_text(column, reading)
-        codes = text.cast(pl.Enum(self.levels), strict=False).to_physical().cast(pl.Float64)
-        return codes.fill_null(-1).set(text.is_null(), None)
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return dict(zip(self.levels, range(len(self.levels)), strict=True))
 
+    def code_of(self, spelling: str) -> int:
+        """The position of its level, or `UNSEEN`."""
+        code = self._codes.get(spelling)
+        return self._codes.get(level_of(spelling), UNSEEN) if code is None else code
 
-def interpretations(column: pl.Series, reading: Reading, decimal: str | None) -> list[Column]:
-    """What some of a column's values could be: nothing if all are missing, several if unclear."""
-    name = column.name
-    if column.null_count() == len(column):
-        return []
-    if column.dtype in (pl.Date, pl.Datetime):
-        return [Column(name, "date")]
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Duration):
-        return [Column(name, "number")]
-    text = values.as_text(column, reading).drop_nulls()
-    if not len(text):
-        return []
-    sample = text.gather_every(1 + len(text) // _SAMPLE)
+    def gaps_among(self, markers: Sequence[str]) -> set[str]:
+        """Those that mean a gap here. A table that declared its types may have NA as a level."""
+        return {marker for marker in markers if marker not in self._codes} | {MISSING_LEVEL}
 
-    def is_mostly(parsed: pl.Series) -> bool:
-        """A few strays must not turn numbers into text: they are reported when they are read."""
-        return 2 * parsed.null_count() <= len(parsed)
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        return np.array(self.shares) if self.shares else np.zeros(len(self.levels))
 
-    formats = [reading.date_format] if reading.date_format else values.DAY_FORMATS
-    # By distinct values too, as one unknown marker such as "-" may fill most of a column.
-    parsed = values.parse_numbers(sample, decimal or ".")
-    is_number = (
-        is_mostly(parsed)
-        or parsed.drop_nulls().n_unique() > 3 * sample.filter(parsed.is_null()).n_unique()
-    )
-    if reading.date_format or not is_number:
-        first, distinct = sample.gather_every(1 + len(sample) // 50), text.unique()
-        failures = {
-            form: values.parse_days(distinct, form).null_count()
-            for form in formats
-            if values.parse_days(first, form).count()
-        }
-        best = [form for form, count in failures.items() if count == min(failures.values())]
-        if best and is_mostly(values.parse_days(sample, best[0])):
-            swappable = [form for form in best if "%m" in form]
-            return [Column(name, "date", form) for form in swappable or best[:1]]
-    other_mark = not is_number and is_mostly(values.parse_numbers(sample, ","))
-    return [Column(name, "number" if is_number or other_mark else "text")]
+    def average_effect(self, effects: np.ndarray) -> np.ndarray:
+        """Given a row of its levels' coefficients for each score."""
+        return np.einsum("kj,j->k", effects, self._shares)
 
 
-def read_block(
-    frame: pl.DataFrame, columns: Sequence[Column], reading: Reading, decimal: str | None
-) -> tuple[np.ndarray, bool]:
-    """A column of numbers for each of `columns`, with NaN where missing; and whether none is."""
-    schema, as_is = frame.schema, not reading.missing_numbers
-    changed = [
-        column.read(frame, reading, decimal).alias(column.name)
-        for column in columns
-        if not (as_is and column.kind == "number" and schema[column.name] == pl.Float64)
-    ]
-    numbers = frame.with_columns(changed) if changed else frame
-    if numbers.columns != (names := [column.name for column in columns]):
-        numbers = numbers[names]
-    block = numbers.to_numpy(order="fortran")
-    if all_finite(read_only(block.ravel("K"))):
-        return block, True
-    if (infinite := np.isinf(block)).any():
-        row, j = np.argwhere(infinite)[0].tolist()
-        raise values.bad_value(numbers.to_series(j), row, "is infinite. Correct it, or use --na")
-    return block, False
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    columns: Sequence[Column]
+    na: Sequence[str] = ()
+    target: str | None = None
+    positional: int | None = None
+    """The number of columns of a file that had no header."""
+    missing: Missing = "drop"
 
+    @classmethod
+    def from_json(cls, saved: dict[str, Json]) -> "Encoding":
+        return replace(cls(**saved), columns=[Column(**each) for each in saved["columns"]])
 
-def expand(block: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
-    """X, with a column of ones and zeros for each known level. The block has nothing missing."""
-    if all(column.kind != "text" for column in columns):
-        return block[:, : len(columns)]
-    X, place = np.zeros((len(block), sum(len(c.feature_names) for c in columns))), 0
-    for j, column in enumerate(columns):
-        if column.kind == "text":
-            seen = np.flatnonzero(block[:, j] >= 0)
-            X[seen, place + block[seen, j].astype(np.intp)] = 1
-        else:
-            X[:, place] = block[:, j]
-        place += len(column.feature_names)
-    return X
+    def as_json(self) -> dict[str, Json]:
+        def plain(record: Column | Encoding, names: list[str]) -> dict[str, Json]:
+            values = ((name, getattr(record, name)) for name in names)
+            return {name: list(each) if isinstance(each, tuple) else each for name, each in values}
+
+        own, of_a_column = ([field.name for field in fields(kind)] for kind in (self, Column))
+        return plain(self, own) | {"columns": [plain(each, of_a_column) for each in self.columns]}
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def spans(self) -> list[tuple[Column, slice]]:
+        """Each column, with its features."""
+        stops = list(accumulate(column.n_features for column in self.columns))
+        return list(zip(self.columns, map(slice, [0, *stops], stops), strict=False))
+
+    @cached_property
+    def texts(self) -> list[tuple[Column, slice]]:
+        return [pair for pair in self.spans if pair[0].kind == "text"]
+
+    @property
+    def n_features(self) -> int:
+        return self.spans[-1][1].stop if self.columns else 0
+
+    @cached_property
+    def is_numbers(self) -> bool:
+        """Whether X is just the columns, as they are."""
+        return all(column.kind == "number" and not column.has_flag for column in self.columns)
+
+    @property
+    def n_numbers(self) -> int:
+        """Counting flags."""
+        return self.n_features - sum(column.n_features for column, _ in self.texts)
+
+    @property
+    def row_values(self) -> int:
+        """How many an encoded row stores."""
+        return self.n_numbers + len(self.texts)
+
+    @cached_property
+    def feature_names(self) -> tuple[str, ...]:
+        """Where a level's name is taken, as by a column that is named `a=b`, it gains a number."""
+        names = list(chain.from_iterable(column.feature_names for column in self.columns))
+        if len(taken := set(names)) < len(names):
+            seen: Counter[str] = Counter()
+            for j, name in enumerate(names):
+                seen[name] += 1
+                while seen[name] > 1 and names[j] in taken:
+                    names[j] += f" ({seen[name]})"
+                taken.add(names[j])
+        return tuple(names)
+
+    @cached_property
+    def with_other_levels(self) -> "Encoding":
+        """For new rows: each text column has a last level, for those that were never seen."""
+        columns = [
+            replace(c, levels=[*c.levels, _OTHER_LEVEL]) if c.kind == "text" else c
+            for c in self.columns
+        ]
+        return replace(self, columns=columns) if self.texts else self
+
+    def with_other_effects(self, params: np.ndarray) -> np.ndarray:
+        """Parameters for `with_other_levels`. An unseen level has the average effect."""
+        if not self.texts:
+            return params
+        effects = [column.average_effect(params[:, span]) for column, span in self.texts]
+        return np.insert(params, [span.stop for _, span in self.texts], np.transpose(effects), 1)

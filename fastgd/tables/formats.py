@@ -1,31 +1,57 @@
-"""Files as sequences of chunks. Parquet and `.npy` are here, and delimited text in `delimited`."""
+"""A file as a sequence of chunks, whatever its format."""
 
+import lzma
+import zipfile
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import polars as pl
-from numpy.lib.format import open_memmap
 
-if TYPE_CHECKING:
-    from pyarrow import parquet
-
-CHUNK_BYTES = 2**23
+from fastgd.tables.columns import Column
+from fastgd.tables.names import Header
+from fastgd.tables.polars_frames import PolarsFrame
+from fastgd.tables.reading import Reading
 
 Part: TypeAlias = Any
 """Names a piece of a file that can be read on its own. Only its file knows what it means."""
 
+_DAMAGE = (
+    *(ValueError, EOFError, OSError, LookupError, NotImplementedError),
+    *(zlib.error, lzma.LZMAError, zipfile.BadZipFile, pl.exceptions.PolarsError),
+)
+
 
 class Request(NamedTuple):
-    """The columns to load, and those of them that are known to be numbers."""
+    """The columns to load. A format may use `numbers` and `texts` to parse them faster."""
 
     names: Sequence[str]
     numbers: Collection[str] = ()
+    texts: Collection[str] = ()
     keep_empty_rows: bool = False
+    keep_markers: bool = False
+    """Whether text such as NA must stay as it is written."""
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], reading: Reading) -> "Request":
+        numbers, texts = (
+            {c.name for c in columns if c.kind == kind} for kind in ("number", "text")
+        )
+        markers = set(reading.markers)
+        has_own = any(not markers <= c.gaps_among(reading.markers) for c in columns if c.levels)
+        return cls([column.name for column in columns], numbers, texts, keep_markers=has_own)
+
+    def keeping(self, names: Sequence[str]) -> "Request":
+        """With those columns too, as they are written."""
+        return self._replace(
+            names=list(dict.fromkeys([*self.names, *names])),
+            numbers=set(self.numbers).difference(names),
+            texts=set(self.texts).difference(names),
+            keep_markers=self.keep_markers or bool(names),
+        )
 
 
 class Chunk(NamedTuple):
@@ -34,20 +60,43 @@ class Chunk(NamedTuple):
     place: tuple[int, int]
     size: float
     """Its share of the file, in bytes on disk."""
-    load: Callable[[], pl.DataFrame]
+    load: Callable[[], Any]
 
 
-class File(ABC):
-    """A table with named columns. Without names of their own, they are named by position."""
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Name the file in whatever goes wrong with it."""
+    try:
+        yield
+    except _DAMAGE as error:
+        raise ValueError(f"{path}: {str(error).strip()}") from None
 
-    names: list[str]
-    has_names = True
-    unnamed: Sequence[str] = ()
+
+class File(Header, ABC):
     decimal: str | None = "."
+    is_typed = True
+    """Whether it declares which columns are text, whatever they spell."""
+    spells_dates = False
+    """Whether it has no type for dates."""
+    plain_numbers: Collection[str] = ()
+    """Columns whose first values are all plain numbers."""
+    pandas_types: Mapping[str, str] | None = None
+    """What pandas noted of the columns, if it wrote the file."""
+    ends_in_a_total = False
+    """It is known once the file has been read."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.title = path, str(path)
         self._stamp = _, self.size, _ = _stamp(path)
+        self.partition: dict[str, pl.Series] = {}
+        """Columns that have one value, which the file's folder gives."""
+
+    @property
+    def stored_names(self) -> list[str]:
+        return [name for name in self.names if name not in self.partition]
+
+    def declares(self, name: str) -> bool:
+        return self.is_typed or name in self.partition
 
     def require_unchanged(self) -> None:
         if not self.path.exists() or _stamp(self.path) != self._stamp:
@@ -56,14 +105,21 @@ class File(ABC):
             )
 
     @contextmanager
-    def unchanged(self) -> Iterator[None]:
-        """Wrap reading. A change is also the cause of whatever else has gone wrong."""
+    def reading(self) -> Iterator[None]:
+        """Errors name the file. A change to it is an error, and the cause of any other."""
         try:
-            yield
+            with blaming(self.path):
+                yield
         except ValueError:
             self.require_unchanged()
             raise
         self.require_unchanged()
+
+    def frame(self, chunk: Chunk) -> PolarsFrame:
+        frame = PolarsFrame(chunk.load(), self.decimal)
+        for name, value in self.partition.items():
+            frame.put(name, value.new_from_index(0, frame.n_rows))
+        return frame
 
     @abstractmethod
     def parts(self) -> list[Part]:
@@ -80,69 +136,3 @@ class File(ABC):
 def _stamp(path: Path) -> tuple[int, int, int]:
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _chunk_rows(n_columns: int) -> int:
-    return max(1024, CHUNK_BYTES // (8 * n_columns))
-
-
-class ParquetFile(File):
-    """A part is a row group, which is streamed, as it may be larger than memory."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        with self._open() as file:
-            index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-            self.names, self._n_groups = file.schema_arrow.names, file.num_row_groups
-            self._row_bytes = self.size / max(1, file.metadata.num_rows)
-        self.unnamed = [name for name in self.names if name in index and name.startswith("__index")]
-
-    def _open(self) -> "parquet.ParquetFile":
-        from pyarrow import parquet
-
-        return parquet.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False)
-
-    def parts(self) -> list[Part]:
-        return list(range(self._n_groups))
-
-    def read_part(self, part: Part, request: Request) -> Iterator[Chunk]:
-        with self._open() as file:
-            yield from self._read_group(file, part, request)
-
-    def read(self, request: Request) -> Iterator[Chunk]:
-        with self._open() as file:  # once, as its footer grows with the number of row groups
-            for group in self.parts():
-                yield from self._read_group(file, group, request)
-
-    def _read_group(
-        self, file: "parquet.ParquetFile", group: int, request: Request
-    ) -> Iterator[Chunk]:
-        batches = file.iter_batches(_chunk_rows(len(self.names)), [group], list(request.names))
-        for i, batch in enumerate(batches):
-            yield Chunk((group, i), len(batch) * self._row_bytes, partial(pl.DataFrame, batch))
-
-
-class NpyFile(File):
-    """Mapped afresh for each chunk, so that pages already read do not stay resident."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        array = open_memmap(path, "r")
-        self.has_names = array.dtype.names is not None
-        if array.ndim != 2 - self.has_names:
-            raise ValueError(f"it holds an array of shape {array.shape}, not a table")
-        self.names = list(array.dtype.names or map(str, range(array.shape[1])))
-        self._n_rows, self._row_bytes = len(array), array[:1].nbytes
-
-    def parts(self) -> list[Part]:
-        return list(range(0, self._n_rows, _chunk_rows(len(self.names))))
-
-    def read_part(self, part: Part, request: Request) -> Iterator[Chunk]:
-        rows = slice(part, min(part + _chunk_rows(len(self.names)), self._n_rows))
-        yield Chunk((part, 0), (rows.stop - part) * self._row_bytes, partial(self._load, rows))
-
-    def _load(self, rows: slice) -> pl.DataFrame:
-        array = open_memmap(self.path, "r")[rows]
-        return pl.from_numpy(
-            np.array(array, array.dtype.newbyteorder("="), order="F"), self.names, orient="row"
-        )

@@ -1,37 +1,36 @@
-"""Which columns of a file make X, y, the offsets and the weights, and which rows are fitted."""
+"""Which columns of a file make X, y, the offsets and the weights."""
 
 import hashlib
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from fastgd.arrays import Matrix
+from fastgd.blocks.samples import Piece
+from fastgd.errors import bad_value
 from fastgd.tables import values
-from fastgd.tables.columns import Column, expand, read_block
+from fastgd.tables.columns import Column, Encoding
+from fastgd.tables.encoder import Cells, Encoder
 from fastgd.tables.formats import Chunk, File, Request
+from fastgd.tables.libsvm import with_width
+from fastgd.tables.polars_frames import PolarsFrame
 from fastgd.tables.reading import Reading
+from fastgd.tables.rows import Beside, Parsed
 from fastgd.targets import MAX_CLASSES, Label, Target, labels_in
 
-_EXPANDED_VALUES = 2**22
-
-
-class Rows(NamedTuple):
-    """`offset` has a row for each score."""
-
-    X: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray | None
-    offset: np.ndarray | None
+Labels = dict[Label, Label]
+"""The label for each number that stands for one."""
 
 
 class Split(NamedTuple):
-    """A chunk's complete rows, as numbers; and its counts of all rows and of missing values."""
+    """A chunk's rows, encoded; and its counts of all rows and of missing values."""
 
-    fitted: np.ndarray
-    held_out: np.ndarray
+    fitted: tuple[Matrix, Beside]
+    held_out: tuple[Matrix, Beside] | None
     n_rows: int
     missing: dict[str, int]
     labels: set[Label]
@@ -47,7 +46,8 @@ class Special(NamedTuple):
 
     @property
     def columns(self) -> list[Column]:
-        return [self.target, *self.offsets, *filter(None, [self.weight])]
+        """As they are read: labels have been turned into numbers."""
+        return [Column(self.target.name, "number"), *self.offsets, *filter(None, [self.weight])]
 
 
 def _key(label: Label) -> float:
@@ -59,91 +59,100 @@ def _key(label: Label) -> float:
 
 @dataclass(frozen=True)
 class Layout:
-    features: Sequence[Column]
+    encoder: Encoder
+    request: Request
+    encoding: Encoding
     special: Special
-    target: Target
     reading: Reading
+    target: Target
     held_out_share: float
     seed: int
+    held_out_encoding: Encoding | None = None
+    """If it is not that of the fitted rows."""
 
     @property
-    def columns(self) -> list[Column]:
-        return [*self.features, *self.special.columns]
+    def n_features(self) -> int:
+        return self.encoding.n_features
 
     @property
-    def feature_names(self) -> tuple[str, ...]:
-        return tuple(name for column in self.features for name in column.feature_names)
+    def row_values(self) -> int:
+        return self.encoding.row_values
 
-    @property
-    def request(self) -> Request:
-        numbers = {column.name for column in self.columns if column.kind == "number"}
-        return Request([column.name for column in self.columns], numbers)
+    def parse(self, file: File, chunk: Chunk) -> tuple[Parsed, Labels]:
+        """The slow step, which does not depend on the encoding."""
+        frame, (_, offsets, weight) = file.frame(chunk), self.special
+        labels = self._put_keys(frame, file)
+        cells = self.encoder.read(frame)
+        y, *rest = (self.encoder.values(cells, column.name) for column in self.special.columns)
+        if weight and (is_negative := rest[-1] < 0).any():
+            row = int(is_negative.argmax())
+            raise bad_value(weight.name, row, float(rest[-1][row]), "is a negative weight")
+        offset = np.array(rest[: len(offsets)]).T if offsets else None
+        names = (column.name for column in self.special.columns)
+        gaps = {name: cells.gaps[name] for name in names if name in cells.gaps}
+        beside = Beside(y, rest[-1] if weight else None, offset)
+        return Parsed(cells, beside, gaps, self._held(file, chunk, len(y))), labels
 
-    def split(self, file: File, chunk: Chunk) -> Split:
-        frame, columns, d = chunk.load(), self.columns, len(self.features)
-        keyed, labels_by_key = self._with_keys(frame)
-        columns[d] = Column(columns[d].name, "number")
-        block, is_complete = read_block(keyed, columns, self.reading, file.decimal)
-        counts, used, held = {}, np.ones(len(block), bool), block[:0]
-        if (weight := self.special.weight) and (negative := block[:, -1] < 0).any():
-            raise values.bad_value(
-                frame[weight.name], int(negative.argmax()), "is a negative weight"
-            )
-        for j in (
-            () if is_complete else np.flatnonzero(np.isnan(np.einsum("ij->j", block))).tolist()
-        ):
-            missing = np.isnan(block[:, j])
-            counts[columns[j].name] = int(missing.sum())
-            used &= ~missing
-        labels: set[Label] = set()
-        if self.target.needs_classes:
-            labels = {labels_by_key.get(key, key) for key in labels_in(block[:, d][used])}
-        elif not self.target.loss.is_squared:
-            self._check_targets(frame[columns[d].name], block[:, d], used)
-        if self.held_out_share:
-            rng = np.random.default_rng(
-                [self.seed, zlib.crc32(file.path.name.encode()), *chunk.place]
-            )
-            is_held = used & (rng.random(len(block)) < self.held_out_share)
-            held, used = block[is_held], used & ~is_held
-        fitted = block if used.all() else block.T.compress(used, axis=1).T
-        return Split(fitted, held, len(block), counts, labels)
+    def _held(self, file: File, chunk: Chunk, n_rows: int) -> np.ndarray | None:
+        if not self.held_out_share:
+            return None
+        # Each folder of a partitioned table may have a file of the same name.
+        name = "".join([*(str(each[0]) for each in file.partition.values()), file.path.name])
+        rng = np.random.default_rng([self.seed, zlib.crc32(name.encode()), *chunk.place])
+        return rng.random(n_rows) < self.held_out_share
 
-    def _with_keys(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, dict[Label, Label]]:
-        """With numbers in place of text labels; and the label for each such number."""
-        column = frame[self.special.target.name]
+    def _put_keys(self, frame: PolarsFrame, file: File) -> Labels:
+        """Put numbers in place of text labels."""
+        column = frame.series(name := self.special.target.name)
         if self.special.target.kind != "text":
-            is_truth = self.target.needs_classes and values.holds_truths(column, self.reading)
-            return frame, {0: False, 1: True} if is_truth else {}
-        text = values.as_text(column, self.reading)
+            is_truth = self.target.needs_classes and values.holds_truths(column)
+            return {0: False, 1: True} if is_truth else {}
+        reading = self.reading
+        text = values.as_text(column, ["", *reading.na] if file.is_typed else reading.markers)
         if len(labels := text.drop_nulls().unique()) > MAX_CLASSES:
             self.target.with_labels(labels.head(MAX_CLASSES + 1).to_list())
         keys = [_key(label) for label in labels]
-        numbers = text.replace_strict(labels, keys, default=None, return_dtype=pl.Float64)
-        return frame.with_columns(numbers), dict(zip(keys, labels, strict=True))
+        frame.put(name, text.replace_strict(labels, keys, default=None, return_dtype=pl.Float64))
+        return dict(zip(keys, labels, strict=True))
 
-    def _check_targets(self, column: pl.Series, y: np.ndarray, used: np.ndarray) -> None:
+    def split(self, parsed: Parsed, labels_by_key: Labels) -> Split:
+        (fitted, held), y = parsed.rows(self.encoding), parsed.beside.y
+        used = fitted if held is None or fitted is None else fitted | held
+        labels: set[Label] = set()
+        if self.target.needs_classes:
+            keys = labels_in(y if used is None else y[used])
+            labels = {labels_by_key.get(key, key) for key in keys}
+        elif not self.target.loss.is_squared:
+            self._check_targets(y, used, labels_by_key)
+        own, held_out = (
+            (self._matrix(parsed, self.encoding, fitted), parsed.beside.of(fitted)),
+            None,
+        )
+        if held is not None:
+            X = self._matrix(parsed, self.held_out_encoding or self.encoding, held)
+            held_out = X, parsed.beside.of(held)
+        return Split(own, held_out, len(y), parsed.missing(self.encoding), labels)
+
+    def _matrix(self, parsed: Parsed, encoding: Encoding, rows: np.ndarray | None) -> Matrix:
+        return self.encoder.encode(parsed.cells, encoding, rows)[0]
+
+    def _check_targets(self, y: np.ndarray, used: np.ndarray | None, labels: Labels) -> None:
         loss, classes = self.target.loss, self.target.classes
         if classes is None or self.target.takes_shares:
             is_good, complaint = loss.allows(y), f"is out of range: it must be {loss.domain}"
         else:
             is_good = np.isin(y, [_key(label) for label in classes.tolist()])
             complaint = "is not one of the fitted classes"
-        if (is_bad := used & ~is_good).any():
-            raise values.bad_value(column, int(is_bad.argmax()), complaint)
+        if (is_bad := ~is_good if used is None else used & ~is_good).any():
+            value = float(y[row := int(is_bad.argmax())])
+            raise bad_value(self.special.target.name, row, labels.get(value, value), complaint)
 
-    def rows(self, block: np.ndarray) -> Iterator[Rows]:
-        """In pieces that stay small however many levels there are."""
-        d, length = len(self.features), max(1024, _EXPANDED_VALUES // len(self.feature_names))
-        for start in range(0, len(block), length):
-            piece, n_offsets = block[start : start + length], len(self.special.offsets)
-            y, offset = self._codes(piece[:, d]), None
-            if n_offsets and self.target.loss.is_squared:
-                y = y - piece[:, d + 1]
-            elif n_offsets:
-                offset = np.ascontiguousarray(piece[:, d + 1 : d + 1 + n_offsets].T)
-            weights = piece[:, -1] if self.special.weight else None
-            yield Rows(expand(piece, self.features), y, weights, offset)
+    def piece(self, X: Matrix, beside: Beside) -> Piece:
+        """As blocks hold rows."""
+        y, weights, offset = self._codes(beside.y), *beside[1:]
+        if offset is not None and self.target.loss.is_squared:
+            y, offset = y - offset[:, 0], None
+        return X, y[None], weights, None if offset is None else np.ascontiguousarray(offset.T)
 
     def _codes(self, y: np.ndarray) -> np.ndarray:
         if (classes := self.target.classes) is None or self.target.takes_shares:
@@ -152,3 +161,28 @@ class Layout:
         if len(keys) == 2:
             return (y == keys[1]).astype(np.float64)
         return order.astype(np.float64)[np.searchsorted(keys[order], y)]
+
+
+@dataclass(frozen=True)
+class SparseLayout(Layout):
+    """For LIBSVM files. Their cells are a sparse matrix, which needs no encoding."""
+
+    width: int = 0
+    mean_entries: int = 0
+
+    @property
+    def n_features(self) -> int:
+        return self.width
+
+    @property
+    def row_values(self) -> int:
+        return self.mean_entries
+
+    def parse(self, file: File, chunk: Chunk) -> tuple[Parsed, Labels]:
+        X, y = chunk.load()
+        cells = Cells(X, np.empty((0, len(y))), {}, {})
+        return Parsed(cells, Beside(y, None, None), {}, self._held(file, chunk, len(y))), {}
+
+    def _matrix(self, parsed: Parsed, encoding: Encoding, rows: np.ndarray | None) -> Matrix:
+        X = parsed.cells.numbers
+        return with_width(X if rows is None else X[rows], self.width)

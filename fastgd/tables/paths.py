@@ -1,39 +1,47 @@
-"""Finding files, opening them, and finding columns in them."""
+"""Finding the files that make up a table."""
 
-import difflib
 import glob
 import os
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Iterable
 from pathlib import Path
-from zlib import error as ZlibError
-
-from polars.exceptions import PolarsError
-
-from fastgd.blocks.moments import MAX_MOMENT_ORDER
-from fastgd.tables.delimited import DelimitedFile
-from fastgd.tables.formats import File, NpyFile, ParquetFile
-from fastgd.tables.reading import Reading
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
-_TABLES = (*PARQUET_SUFFIXES, ".npy", ".csv", ".tsv", ".csv.gz", ".tsv.gz")
-_MAX_FILE_COLUMNS = 5 * MAX_MOMENT_ORDER
+_TABLE = re.compile(
+    r"\.(parquet|pq|parq|npy|feather|arrow)$"
+    r"|\.(csv|tsv|jsonl|ndjson|svm|libsvm|svmlight)(\.(gz|bz2|xz|zst|zip))?$"
+    r"|^(part-[^.]*|\d{6}_\d+)$",  # as Hadoop and Hive name them
+    re.IGNORECASE,
+)
+_WORKBOOK = re.compile(r"^[^~].*\.(xlsx|xlsm|xlsb|xls|ods)$", re.IGNORECASE)
+_BOOKKEEPING = re.compile(
+    r"_(SUCCESS|temporary|(common_|spark_)?metadata|(started|committed)_\w+)|\..*\.crc"
+)
+# These keep files that are no longer part of the table, and only their logs say which.
+_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
 
 
 def find_files(patterns: Paths) -> list[Path]:
     """Files, globs and folders, as a list of files with each one once."""
+    patterns = [patterns] if isinstance(patterns, str | os.PathLike) else patterns
     found: list[Path] = []
-    for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
+    for pattern in patterns:
+        if not isinstance(pattern, str | os.PathLike):
+            raise ValueError(f"scan takes paths or a dataframe, not {type(pattern).__name__}")
         path = Path(pattern).expanduser()
+        if _BOOKKEEPING.fullmatch(path.name):  # a shell has expanded the glob
+            continue
         matches = [path] if path.exists() else _matches(path)
+        if path.is_dir() or matches != [path] or found:
+            for folder in {each if each.is_dir() else each.parent for each in matches}:
+                _refuse_logged_tables(folder)
         files = [
             file for match in matches for file in (_tables_in(match) if match.is_dir() else [match])
         ]
         if not files:
-            raise FileNotFoundError(f"no Parquet, CSV, TSV or .npy file matches {str(pattern)!r}")
+            raise FileNotFoundError(f"no table matches {str(pattern)!r}")
         if special := [file for file in files if not file.is_file()]:
             raise ValueError(
                 f"{special[0]} is not a regular file: save it first, as it may be read twice"
@@ -41,99 +49,43 @@ def find_files(patterns: Paths) -> list[Path]:
         found += files
     if not found:
         raise ValueError("no files were given")
-    return list(dict.fromkeys(path.resolve() for path in found))
+    found = list(dict.fromkeys(path.resolve() for path in found))
+    return [path for path in found if path.stat().st_size] or found[:1]
+
+
+def _is_hidden(parts: Iterable[str]) -> bool:
+    """Names that start with . or _ are other tools' bookkeeping, unless they are a partition's."""
+    return any(name.startswith((".", "_")) and "=" not in name for name in parts)
 
 
 def _matches(pattern: Path) -> list[Path]:
     names = glob.glob(str(pattern), recursive=True)  # noqa: PTH207  (the pattern may be absolute)
-    return sorted(map(Path, names))
+    if any(part.startswith("_") and glob.escape(part) != part for part in pattern.parts):
+        return sorted(map(Path, names))
+    return sorted(p for p in map(Path, names) if not _is_hidden({*p.parts} - {*pattern.parts}))
 
 
 def _tables_in(folder: Path) -> list[Path]:
-    """Names that start with . or _ are other tools' bookkeeping."""
-    return sorted(
+    """A workbook beside other tables is taken to be notes on them."""
+    files = sorted(
         path
         for path in folder.rglob("*")
-        if path.name.lower().endswith(_TABLES)
-        and path.is_file()
-        and not any(name.startswith((".", "_")) for name in path.relative_to(folder).parts)
+        if path.is_file() and not _is_hidden(path.relative_to(folder).parts)
     )
+    tables = [path for path in files if _TABLE.search(path.name)]
+    for parent in {path.parent for path in tables}:
+        _refuse_logged_tables(parent)
+    return tables or [path for path in files if _WORKBOOK.match(path.name)]
 
 
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Name the file in whatever goes wrong with it."""
-    try:
-        yield
-    except (ValueError, EOFError, OSError, LookupError, ZlibError, PolarsError) as error:
-        raise ValueError(f"{path}: {str(error).strip()}") from None
-
-
-@contextmanager
-def reading_from(file: File) -> Iterator[None]:
-    """Errors name the file, and it must not change meanwhile."""
-    with file.unchanged(), blaming(file.path):
-        yield
-
-
-def open_file(path: Path, reading: Reading, expected: Collection[str]) -> File:
-    file: File
-    with blaming(path):
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            file = ParquetFile(path)
-        else:
-            file = (
-                NpyFile(path)
-                if path.suffix.lower() == ".npy"
-                else DelimitedFile(path, reading, expected)
-            )
-        if len(file.names) > _MAX_FILE_COLUMNS:
-            raise ValueError(
-                f"it has {len(file.names)} columns, and the limit is {_MAX_FILE_COLUMNS}"
-            )
-        if len(set(file.names)) < len(file.names):
-            raise ValueError(
-                f"it has more than one column named {Counter(file.names).most_common(1)[0][0]!r}"
-            )
-    return file
-
-
-def find_column(file: File, wanted: str | int) -> str:
-    """A column by its name, or else by its position from 0."""
-    names, text = file.names, str(wanted).strip()
-    if isinstance(wanted, str) and (wanted in names or text in names):
-        return wanted if wanted in names else text
-    if len(alike := [name for name in names if name.lower() == text.lower()]) == 1:
-        return alike[0]
-    if text.removeprefix("-").isdecimal() and -len(names) <= int(text) < len(names):
-        return names[int(text)]
-    raise ValueError(no_such_column(file, text))
-
-
-def find_columns(file: File, wanted: Sequence[str | int]) -> list[str]:
-    """Several names may be joined by commas, unless a column has just that name."""
-    names = (
-        name
-        for each in wanted
-        for name in (
-            each.split(",") if isinstance(each, str) and each not in file.names else [each]
-        )
-    )
-    return [find_column(file, name) for name in names]
-
-
-def require_columns(file: File, names: Sequence[str]) -> None:
-    present = set(file.names)
-    if missing := [name for name in names if name not in present]:
-        raise ValueError(no_such_column(file, missing[0]))
-
-
-def no_such_column(file: File, name: str) -> str:
-    if not file.has_names:
-        advice = f"It has no header, so its columns are 0 to {len(file.names) - 1}"
-    else:
-        lowered = {column.lower(): column for column in file.names}
-        nearest = difflib.get_close_matches(name.lower(), lowered, n=3, cutoff=0.5)
-        shown = ", ".join(map(repr, [lowered[each] for each in nearest] or file.names[:8]))
-        advice = f"Did you mean {shown}?" if nearest else f"Its first columns are {shown}"
-    return f"{file.path} has no column {name!r}. {advice}"
+def _refuse_logged_tables(folder: Path) -> None:
+    folder = folder.resolve()
+    while "=" in folder.name:
+        folder = folder.parent
+    for root in [folder, folder.parent][: 1 + (folder.name == "data")]:
+        for log, kind in _LOGS.items():
+            if any(root.glob(log)):
+                raise ValueError(
+                    f"{root} is {kind} table, whose files include deleted rows: read it into a "
+                    "dataframe with its own library, or export it to plain Parquet"
+                )

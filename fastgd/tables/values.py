@@ -1,128 +1,112 @@
-"""Turning a column, as a file holds it, into numbers or clean text. Missing values become null."""
+"""Turning a column of polars into numbers or text. Missing values become null."""
+
+from typing import Literal
 
 import polars as pl
 
-from fastgd.errors import RowError
+from fastgd.errors import bad_value, scan_option
+from fastgd.tables.columns import ISO, Column
+from fastgd.tables.dates import has_unclear_century, parse_days
+from fastgd.tables.frames import unreadable
+from fastgd.tables.numerals import TRUTHS, parse_numbers, units_of
 from fastgd.tables.reading import Reading
 
-ISO = "%Y-%m-%d"
-DAY_FORMATS = (
-    *(ISO, "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y", "%d-%b-%Y"),
-    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y", "%d-%b-%y"),
-)
-_TIME = (
-    r"[T ]+(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[AaPp][Mm])? ?"
-    r"(?:Z|UTC|(?<sign>[-+])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?$"
-)
 _MICROSECONDS_A_DAY = 86_400e6
-_TRUTHS = {
-    spelling: digit
-    for word, digit in (("true", "1"), ("false", "0"))
-    for spelling in (word, word.title(), word.upper())
-}
 
 
-def as_text(column: pl.Series, reading: Reading) -> pl.Series:
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-        raise ValueError(f"column {column.name!r} holds {column.dtype}: leave it out with --drop")
-    text = column.cast(pl.String).str.strip_chars().str.replace_all("\xa0", " ", literal=True)
-    return text.set(text.is_in(reading.markers), None)  # type: ignore[arg-type]
+def declared_kind(column: pl.Series) -> Literal["number", "date", "text"]:
+    if (dtype := column.dtype).is_numeric() or dtype in (pl.Boolean, pl.Duration):
+        return "number"
+    return "date" if dtype in (pl.Date, pl.Datetime) else "text"
 
 
-def holds_truths(column: pl.Series, reading: Reading) -> bool:
+def as_strings(column: pl.Series) -> pl.Series:
+    """Spelt as Python would, so that every library gives the same levels."""
+    dtype = column.dtype
+    if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
+        raise unreadable(column.name, dtype)
+    if dtype == pl.Datetime:
+        return column.dt.to_string("%Y-%m-%d %H:%M:%S%.f")
+    if dtype == pl.Duration:
+        return column.dt.to_string()
+    text = (column.fill_nan(None) if dtype.is_float() else column).cast(pl.String)
+    return text.str.to_titlecase() if dtype == pl.Boolean else text
+
+
+def as_text(column: pl.Series, markers: list[str]) -> pl.Series:
+    text = as_strings(column).str.strip_chars().str.replace_all("\xa0", " ", literal=True)
+    return text.set(text.is_in(markers), None)  # type: ignore[arg-type]
+
+
+def holds_truths(column: pl.Series) -> bool:
     """Whether its values are true and false, which become 1 and 0."""
     if column.dtype != pl.String:
         return column.dtype == pl.Boolean
-    return bool(as_text(column.head(1000), reading).is_in(list(_TRUTHS)).any())
+    return bool(as_text(column.head(1000), []).is_in(list(TRUTHS)).any())
 
 
-def parse_numbers(text: pl.Series, decimal: str | None) -> pl.Series:
-    """Null where the text is not a number. Thousands may be grouped, and true is 1."""
-    if decimal != ",":
-        plain = text.cast(pl.Float64, strict=False)
-        if plain.null_count() == text.null_count():
-            return plain
-    text = text.str.replace("−", "-", literal=True).replace(_TRUTHS)
-    mark = {",": r"[.\s']", ".": r"[,\s']", None: r"[\s']"}[decimal]
-    is_grouped = text.str.contains(
-        rf"^[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+(\{decimal or '.'}\d*)?$".replace(r"\,", ",")
-    )
-    text = text.str.replace_all(mark, "").zip_with(is_grouped.fill_null(False), text)
-    return (text.str.replace(",", ".", literal=True) if decimal == "," else text).cast(
-        pl.Float64, strict=False
-    )
+def read_column(
+    values: pl.Series, column: Column, reading: Reading, decimal: str | None
+) -> pl.Series:
+    """Float64, of a column that is not text. NaN counts as missing too."""
+    dtype = values.dtype
+    if dtype == pl.Float64 and column.kind == "number":
+        return values
+    if dtype == pl.Null:
+        return values.cast(pl.Float64)
+    if declared_kind(values) != column.kind:
+        text = as_text(values, reading.markers)
+        parse = _as_days if column.kind == "date" else _as_numbers
+        return parse(text, column, reading, decimal).alias(column.name)
+    if column.kind == "date":
+        return values.dt.epoch("us") / _MICROSECONDS_A_DAY
+    if dtype == pl.Duration:
+        return values.dt.total_microseconds() / _MICROSECONDS_A_DAY
+    return values.cast(pl.Float64)
 
 
-def as_numbers(column: pl.Series, reading: Reading, decimal: str | None) -> pl.Series:
-    """Float64. NaN counts as missing too, and is left for the caller to find."""
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        numbers = column.cast(pl.Float64)
-    elif column.dtype == pl.Duration:
-        numbers = column.dt.total_microseconds() / _MICROSECONDS_A_DAY
-    else:
-        text = as_text(column, reading)
-        numbers = parse_numbers(text, decimal)
-        if (row := _first_failure(text, numbers)) is not None:
-            advice = "Correct it, pass it to --na, or pass the column to --text or --drop"
-            if parse_numbers(text[row : row + 1], ",")[0] is not None:
-                advice = "Say which is the decimal mark, with --decimal , or --decimal ."
-            raise bad_value(text, row, f"is not a number. {advice}")
-    if markers := reading.missing_numbers:
-        markers = (
-            pl.Series(markers)
-            .cast(column.dtype if column.dtype.is_float() else pl.Float64)
-            .to_list()
-        )
-        numbers = numbers.set(numbers.is_in(markers), None)
+def _as_numbers(text: pl.Series, column: Column, _: Reading, decimal: str | None) -> pl.Series:
+    numbers, name = parse_numbers(text, decimal), column.name
+    if (row := _first_failure(text, numbers)) is not None:
+        if any(parse_numbers(text[row : row + 1], mark)[0] is not None for mark in ",."):
+            comma, point = (scan_option("decimal", mark) for mark in ",.")
+            complaint = f"depends on the decimal mark. Say which it is, with {comma} or {point}"
+        else:
+            complaint = f"is not a number. Correct it, or {_mark_as_missing(text, row)}"
+        raise bad_value(name, row, text[row], complaint)
+    if (units := units_of(text)) is not None:
+        usual = units.drop_nulls()[0]
+        # A bare amount is in the column's currency, but a bare share could be 5% or 500%.
+        is_odd = units.ne_missing(usual) & (numbers != 0) if usual == "%" else units != usual
+        if len(rows := is_odd.arg_true()):
+            raise bad_value(name, rows[0], text[rows[0]], f"is not in {usual}, as other values are")
     return numbers
 
 
-def parse_days(text: pl.Series, day_format: str) -> pl.Series:
-    """Days since 1970, with any time of day as a fraction. Null where the text is no such date."""
-    has_times = text.str.contains(":", literal=True).any()
-    dates = (text.str.replace(_TIME, "") if has_times else text).str.to_date(
-        day_format, strict=False
+def _as_days(text: pl.Series, column: Column, reading: Reading, _: str | None) -> pl.Series:
+    form, first_year = (
+        reading.date_format or column.day_format,
+        reading.first_year or column.first_year,
     )
-    days = dates.set(dates.dt.year() < 1000, None).cast(pl.Float64)  # type: ignore[arg-type]
-    if not has_times:
-        return days
-
-    def part(name: str) -> pl.Expr:
-        return pl.col(name).cast(pl.Float64).fill_null(0)
-
-    half = pl.col("half").str.to_lowercase()
-    hour = (
-        pl.when(half.is_null())
-        .then(part("hour"))
-        .otherwise(part("hour") % 12 + 12 * (half == "pm"))
-    )
-    zone = (part("zone_hour") + part("zone_minute") / 60) * pl.when(pl.col("sign") == "-").then(
-        -1
-    ).otherwise(1)
-    hours = hour + part("minute") / 60 + part("second") / 3600 - zone
-    return days + text.str.extract_groups(_TIME).struct.unnest().select(hours / 24).to_series()
-
-
-def as_days(column: pl.Series, reading: Reading, day_format: str) -> pl.Series:
-    if column.dtype in (pl.Date, pl.Datetime):
-        return column.dt.epoch("us") / _MICROSECONDS_A_DAY
-    text = as_text(column, reading)
-    days = parse_days(text, day_format := reading.date_format or day_format)
+    days = parse_days(text, form, first_year)
+    if first_year is None and len(rows := has_unclear_century(days, form).arg_true()):
+        advice = (
+            f"Give the earliest year that one can mean, as in {scan_option('first_year', 1950)}"
+        )
+        raise bad_value(column.name, rows[0], text[rows[0]], f"has a two-digit year. {advice}")
     if days.null_count() > text.null_count():
         days = days.fill_null(parse_days(text, ISO))
     if (row := _first_failure(text, days)) is not None:
-        raise bad_value(
-            text, row, f"is not a date like {day_format}. Correct it, or use --na or --date-format"
-        )
+        advice = f"Correct it, {_mark_as_missing(text, row)}, or give another date_format"
+        raise bad_value(column.name, row, text[row], f"is not a date like {form}. {advice}")
     return days
+
+
+def _mark_as_missing(text: pl.Series, row: int) -> str:
+    return f"if it means a missing value, say so with {scan_option('na', text[row][:80])}"
 
 
 def _first_failure(text: pl.Series, parsed: pl.Series) -> int | None:
     if parsed.null_count() == text.null_count():
         return None
     return int((parsed.is_null() & text.is_not_null()).arg_true()[0])
-
-
-def bad_value(column: pl.Series, row: int, complaint: str) -> RowError:
-    value = repr(column[row])[:80]
-    return RowError(row, "", f" (counting from 0), column {column.name!r}: {value} {complaint}")

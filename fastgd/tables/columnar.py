@@ -1,0 +1,149 @@
+"""The formats that declare their types: Parquet, Feather and `.npy`."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+from numpy.lib.format import open_memmap
+
+from fastgd.tables.formats import Chunk, File, Part, Request
+from fastgd.tables.polars_frames import categories_for
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+CHUNK_BYTES = 2**23
+
+
+def _rows_a_chunk(n_columns: int) -> int:
+    return max(1024, CHUNK_BYTES // (8 * n_columns))
+
+
+class _ArrowFile(File):
+    def _describe(self, schema: "pa.Schema", n_rows: int) -> None:
+        import pyarrow as pa
+
+        notes = schema.pandas_metadata or {}
+        self.names = schema.names
+        self.hidden = [name for name in self.names if name in notes.get("index_columns", ())]
+        self.pandas_types = {each["name"]: each["pandas_type"] for each in notes.get("columns", ())}
+        self._strings = {f.name for f in schema if f.type in (pa.string(), pa.large_string())}
+        self._row_bytes = self.size / max(1, n_rows)
+        self._chunk_rows = _rows_a_chunk(len(self.names))
+
+    def _wanted(self, request: Request) -> list[str]:
+        """At least one, which tells how many rows there are."""
+        return [name for name in request.names if name not in self.partition] or self.names[:1]
+
+    def _chunk(self, place: tuple[int, int], batch: "pa.RecordBatch", request: Request) -> Chunk:
+        return Chunk(place, len(batch) * self._row_bytes, partial(_from_arrow, batch, request))
+
+
+def _from_arrow(batch: "pa.RecordBatch", request: Request) -> pl.DataFrame:
+    """Of text that comes with a dictionary, only the dictionary is hashed."""
+    coded = [n for n in request.texts if n in batch.schema.names and hasattr(batch[n], "indices")]
+    if not coded:
+        return pl.DataFrame(batch)
+    columns = pl.DataFrame(batch.drop_columns(coded)).get_columns()
+    for name in coded:
+        levels = pl.Series(name, batch[name].dictionary)
+        levels = levels.cast(categories_for(name)) if levels.dtype == pl.String else levels
+        columns.append(levels.gather(pl.Series(batch[name].indices)))
+    return pl.DataFrame(columns)
+
+
+class ParquetFile(_ArrowFile):
+    """A part is a row group, which is streamed, as it may be larger than memory."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with self._open([]) as file:
+            self._describe(file.schema_arrow, file.metadata.num_rows)
+            self._n_groups = file.num_row_groups
+
+    def _open(self, as_dictionaries: list[str]) -> "parquet.ParquetFile":
+        from pyarrow import parquet
+
+        # Spark's timestamps reach the year 9999, which overflows nanoseconds.
+        return parquet.ParquetFile(
+            self.path,
+            buffer_size=2**16,
+            pre_buffer=False,
+            read_dictionary=as_dictionaries,
+            coerce_int96_timestamp_unit="us",
+        )
+
+    def parts(self) -> list[Part]:
+        return list(range(self._n_groups))
+
+    def read_part(self, part: Part, request: Request) -> Iterator[Chunk]:
+        return self._read_groups([part], request)
+
+    def read(self, request: Request) -> Iterator[Chunk]:
+        return self._read_groups(self.parts(), request)
+
+    def _read_groups(self, groups: list[int], request: Request) -> Iterator[Chunk]:
+        """It is opened once for them all, as its footer grows with their number."""
+        with self._open([name for name in request.texts if name in self._strings]) as file:
+            for group in groups:
+                yield from self._read_group(file, group, request)
+
+    def _read_group(
+        self, file: "parquet.ParquetFile", group: int, request: Request
+    ) -> Iterator[Chunk]:
+        batches = file.iter_batches(self._chunk_rows, [group], self._wanted(request))
+        return (self._chunk((group, i), batch, request) for i, batch in enumerate(batches))
+
+
+class FeatherFile(_ArrowFile):
+    """A part is a record batch."""
+
+    def __init__(self, path: Path) -> None:
+        import pyarrow as pa
+
+        super().__init__(path)
+        with pa.ipc.open_file(path) as file:
+            self._describe(file.schema, 0)
+            self._n_batches = file.num_record_batches
+
+    def parts(self) -> list[Part]:
+        return list(range(self._n_batches))
+
+    def read_part(self, part: Part, request: Request) -> Iterator[Chunk]:
+        import pyarrow as pa
+
+        with pa.ipc.open_file(self.path) as file:
+            batch = file.get_batch(part).select(self._wanted(request))
+        self._row_bytes = self.size / self._n_batches / max(1, len(batch))
+        for i, start in enumerate(range(0, len(batch), self._chunk_rows)):
+            yield self._chunk((part, i), batch.slice(start, self._chunk_rows), request)
+
+
+class NpyFile(File):
+    """Mapped afresh for each chunk, so that pages already read do not stay resident."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        array = open_memmap(path, "r")
+        self.has_names = array.dtype.names is not None
+        if array.ndim != 2 - self.has_names:
+            raise ValueError(f"it holds an array of shape {array.shape}, not a table")
+        self.names = list(array.dtype.names or map(str, range(array.shape[1])))
+        self._n_rows, self._row_bytes = len(array), array[:1].nbytes
+        self._chunk_rows = _rows_a_chunk(len(self.names))
+
+    def parts(self) -> list[Part]:
+        return list(range(0, self._n_rows, self._chunk_rows))
+
+    def read_part(self, part: Part, request: Request) -> Iterator[Chunk]:
+        rows = slice(part, min(part + self._chunk_rows, self._n_rows))
+        yield Chunk((part, 0), (rows.stop - part) * self._row_bytes, partial(self._load, rows))
+
+    def _load(self, rows: slice) -> pl.DataFrame:
+        array = open_memmap(self.path, "r")[rows]
+        values = np.array(array, array.dtype.newbyteorder("="), order="F")
+        return pl.from_numpy(values, self.stored_names, orient="row")

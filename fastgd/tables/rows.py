@@ -1,0 +1,52 @@
+"""Which rows of a table are fitted, and which are held out or left out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.tables.columns import Encoding
+from fastgd.tables.encoder import Cells
+
+
+class Beside(NamedTuple):
+    """What rows have beside their features. Rows are along the first axis."""
+
+    y: np.ndarray
+    weights: np.ndarray | None
+    offset: np.ndarray | None
+
+    def of(self, rows: np.ndarray | None) -> "Beside":
+        return self if rows is None else Beside(*(a if a is None else a[rows] for a in self))  # type: ignore[arg-type]
+
+
+class Parsed(NamedTuple):
+    """A frame, or a chunk of a file."""
+
+    cells: Cells
+    beside: Beside
+    gaps: dict[str, np.ndarray]
+    """In what is beside the features."""
+    is_held: np.ndarray | None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.beside.y)
+
+    def missing(self, encoding: Encoding) -> dict[str, int]:
+        gaps = self._own_gaps(encoding) | self.gaps
+        return {name: int(np.count_nonzero(rows)) for name, rows in gaps.items()}
+
+    def _own_gaps(self, encoding: Encoding) -> dict[str, np.ndarray]:
+        gaps = self.cells.gaps
+        return {name: gaps[name] for name in encoding.names if name in gaps} if gaps else {}
+
+    def rows(self, encoding: Encoding) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """Flags for those to fit, or None for all; and for those held out, or None for none."""
+        gaps = list(self.gaps.values())
+        if encoding.missing == "drop":
+            gaps += self._own_gaps(encoding).values()
+        used = ~np.logical_or.reduce(gaps) if gaps else None
+        if self.is_held is None:
+            return used, None
+        used = np.ones(self.n_rows, bool) if used is None else used
+        return used & ~self.is_held, used & self.is_held
