@@ -228,7 +228,11 @@ def _frames():
 
 def _files_with_text():
     few, many = (1000, 300, 70, 25, 5), (98_600, 1000, 300, 75, 25)
-    for levels, suffix, loss in ((few, "csv", ""), (few, "parquet", ""), (many, "parquet", "logistic")):
+    for levels, suffix, loss in (
+        (few, "csv", ""),
+        (few, "parquet", ""),
+        (many, "parquet", "logistic"),
+    ):
         ours = ["--loss", loss, "--l2", "1e-7"] if loss else []
         theirs = ["--loss_function", loss, "-b", "20"] if loss else []
         contenders = {
@@ -321,5 +325,9 @@ _KINDS = (
     _frames,
     _estimators,
 )
-CASES = {case.name: case for kind in (*_KINDS, _predictions, _processes, _files_with_text) for case in kind()}
+CASES = {
+    case.name: case
+    for kind in (*_KINDS, _predictions, _processes, _files_with_text)
+    for case in kind()
+}
 IN_PROCESS = {name: case for name, case in CASES.items() if case.group not in WHOLE_PROCESSES}

@@ -25,7 +25,7 @@ class CodedMatrix:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.numbers), len(self.places) + sum(g.stop - g.start for g in self.groups)
+        return len(self.numbers), len(self.places) + int(sum(g.stop - g.start for g in self.groups))
 
     def __getitem__(self, rows: np.ndarray | slice) -> "CodedMatrix":
         rows = np.arange(len(self.numbers))[rows] if isinstance(rows, slice) else rows

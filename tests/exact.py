@@ -10,6 +10,8 @@ from fastgd import losses
 def mean_loss(loss, scores, y, weights=None):
     """By scikit-learn's metrics, where it has one. Classes are 0, 1, and so on."""
     match loss:
+        case losses.Squared():
+            return metrics.mean_squared_error(y, scores, sample_weight=weights)
         case losses.Logistic():
             each = (1 - y) * np.logaddexp(0, scores) + y * np.logaddexp(0, -scores)
             return np.average(each, weights=weights)

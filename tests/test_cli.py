@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -25,7 +26,8 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_fit_then_predict(run, tmp_path):
-    status, out, err = run("fit data.csv --target calories --out model.json --plot loss.png")
+    flags = "--missing drop --out model.json --plot loss.png"
+    status, out, err = run(f"fit data.csv --target calories {flags}")
     assert status == 0
     assert all(part in out for part in ("hours (1)", "kind (2 levels)", "converged", "kind=b"))
     assert "41 rows" in err
@@ -49,7 +51,8 @@ def test_a_model_from_python_predicts_to_standard_output(run):
 
 def test_json_and_flags(run):
     status, out, _ = run(
-        "fit data.csv --target -1 --features hours,kind --drop kind --na -200 0 --l2 1e-9 --json"
+        "fit data.csv --target -1 --features hours,kind --drop kind "
+        "--na -200 0 --missing drop --l2 1e-9 --json"
     )
     summary = json.loads(out)
     assert (status, summary["rows"], list(summary["coefficients"])) == (0, 39, ["hours"])
@@ -78,6 +81,9 @@ def test_not_converging_fails_but_saves(run):
         ("fit data.csv --target calories --learning-rate 1 --out old.txt", "diverged"),
         ("predict model.json data.csv --out model.json", "is also an input"),
         ("predict model.json bad.csv --out old.txt", "bad.csv: row 1"),
+        ("predict model.json data.csv --keep id --out old.txt", "no column 'id'"),
+        ("predict model.json data.csv --out p.xlsx", "not .xlsx"),
+        ("fit data.csv", "with --target calories"),
         ("predict data.csv data.csv", "as a fastgd model"),
     ],
 )
@@ -159,3 +165,39 @@ def test_later_passes_show_progress_and_resume(tmp_path, monkeypatch, capsys):
     assert main([*command, "--out", "resumed.json"]) == 0
     assert len(chunks) == 2 * n_chunks
     assert (tmp_path / "resumed.json").read_text() == (tmp_path / "unbroken.json").read_text()
+
+
+KEPT = ["007", "=1+1", "-5", "@home", " a,b ", "NA", "", "+SUM(A1)", "1.50"]
+
+
+def test_kept_columns_are_copied_as_they_were_written(run):
+    run("fit data.csv --target calories --out model.json")
+    new = pd.DataFrame({"=id": KEPT, "hours": "01.0", "kind": "b"})
+    new.to_csv("new.csv", index=False)
+    command = "predict model.json new.csv --keep =id hours --json --out"
+    assert json.loads(run(f"{command} p.csv")[1])["escaped"] == 4
+    table = pd.read_csv("p.csv", dtype=str, keep_default_na=False)
+    assert list(table) == ["'=id", "hours", "prediction"]
+    assert table["'=id"].tolist() == ["'" * (i in (1, 3, 7)) + cell for i, cell in enumerate(KEPT)]
+    assert (set(table["hours"]), float(table["prediction"][0])) == ({"01.0"}, pytest.approx(1260))
+    assert "escaped" not in run(f"{command} p.parquet")[1]
+    assert pd.read_parquet("p.parquet")["=id"].fillna("").tolist() == KEPT
+
+
+def test_kept_columns_keep_their_types(run):
+    run("fit data.csv --target calories --out model.json")
+    new = pd.DataFrame({"day": pd.to_datetime(["2020-01-02"]), "hours": 1, "kind": "b"})
+    new.set_axis(pd.Index([2**60 + 1], name="id")).to_parquet("new.parquet")
+    run("predict model.json new.parquet --keep id day kind --out p.parquet")
+    assert pd.read_parquet("p.parquet").iloc[0, :3].tolist() == [2**60 + 1, new["day"][0], "b"]
+
+
+def test_advice_names_flags_that_can_be_pasted(run):
+    names = ["it's $(id)", "-x"]
+    columns = {name: [f"r{i}" for i in range(50)] for name in names}
+    pd.DataFrame(columns | {"x": range(50), "y": range(50)}).to_csv("t.csv", index=False)
+    flags = run("fit t.csv --target y")[2].split("Leave it out with ")[1].split(". If")[0]
+    assert shlex.split(flags) == ["--drop", names[0], "--drop=-x"]
+    assert main(["fit", "t.csv", "--target", "y", *shlex.split(flags)]) == 0
+    slow = run("fit data.csv --target calories --learning-rate 1e-9 --quiet")[2]
+    assert "Raise --n-epochs, or use --learning-rate auto" in slow

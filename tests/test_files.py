@@ -16,6 +16,8 @@ from fastgd.tables import columnar, encoder, lines
 from tests import hard_tables as hard
 from tests.problems import assert_same_fit, least_squares, standard
 
+pytestmark = pytest.mark.filterwarnings("ignore::fastgd.DataWarning")
+
 
 @pytest.fixture
 def table():
@@ -83,7 +85,7 @@ SAVED_AS = {
 @pytest.mark.usefixtures("small_chunks")
 def test_files_as_people_save_them(tmp_path, table, name):
     (path := tmp_path / name).write_bytes(SAVED_AS[name](table))
-    fastgd.solve(scan(path, target="price")).save(tmp_path / "model.json")
+    fastgd.solve(scan(path, target="price", missing="drop")).save(tmp_path / "model.json")
     fit, expected = fastgd.load(tmp_path / "model.json"), exact_predictions(table, "price")
     assert (fit.report["rows"], fit.report["rows_left_out"], fit.report["missing"]) == (
         298,
@@ -111,7 +113,7 @@ def test_real_files(shared, name, options, dates):
     frame = frame.assign(
         **{column: pd.to_datetime(frame[column], format=form) for column, form in dates.items()}
     )
-    fit = fastgd.solve(scan(path, facts["target"], **options))
+    fit = fastgd.solve(scan(path, facts["target"], missing="drop", **options))
     expected, complete = exact_predictions(frame, facts["target"]), frame.notna().all(axis=1)
     assert fit.report["rows"] == complete.sum()
     np.testing.assert_allclose(
@@ -124,7 +126,7 @@ def test_folders_and_globs_match_columns_by_name(tmp_path, table):
     table[100:].iloc[:, ::-1].to_parquet(tmp_path / "b.parquet")
     table[:0].to_csv(tmp_path / "c.csv", index=False)
     for paths in (tmp_path, tmp_path / "*", [tmp_path / "b.parquet", tmp_path]):
-        fit = fastgd.solve(scan(paths, "price"))
+        fit = fastgd.solve(scan(paths, "price", missing="drop"))
         np.testing.assert_allclose(fit.predict(table), exact_predictions(table, "price"))
 
 
@@ -212,7 +214,7 @@ def test_emptiness_is_judged_on_the_whole_file(tmp_path, table):
         early=table["size"].where(table.index < 100),
     )
     table.to_csv(path := tmp_path / "t.csv", index=False)
-    fit = fastgd.solve(scan(path, "price"))
+    fit = fastgd.solve(scan(path, "price", missing="drop"))
     assert "late" in fit.feature_names
     assert list(fit.report["columns_left_out"]) == ["early"]
 
@@ -220,7 +222,7 @@ def test_emptiness_is_judged_on_the_whole_file(tmp_path, table):
 def test_a_level_seen_only_in_rows_left_out_is_unseen(tmp_path, table):
     table.loc[3, "city"] = "Oslo"
     table.to_csv(path := tmp_path / "t.csv", index=False)
-    predictions = fastgd.solve(scan(path, "price")).predict(table.fillna(1))
+    predictions = fastgd.solve(scan(path, "price", missing="drop")).predict(table.fillna(1))
     assert np.flatnonzero(np.isnan(predictions)).tolist() == [3]
 
 
@@ -237,14 +239,14 @@ ROWS = "".join(f"{i},{i % 7}\n" for i in range(1000))
         ("x,y\n" + ROWS + '"1,2\n3,4\n', "quote"),
         ("x,why,Y1\n1,2,3\n", "no column 'y'. Did you mean 'Y1'"),
         ("x,x,y\n1,2,3\n", "more than one column named 'x'"),
-        ("x,y\n" + "".join(f"id{i},{i}\n" for i in range(50)), "identifier.* --drop 'x'"),
-        ("x;y\n1,234;1\n2,500;2\n", "--decimal"),
-        ("x,y\n01/02/2024,1\n03/04/2024,2\n", "ambiguous.*--date-format"),
+        ("x,y\n" + "".join(f"id{i},{i}\n" for i in range(50)), "identifier.* drop='x'"),
+        ("x;y\n1,234;1\n2,500;2\n", "decimal=','"),
+        ("x,y\n01/02/2024,1\n03/04/2024,2\n", "ambiguous.*date_format="),
         ("x,z,y\n1,,1\n,1,2\n1,,3\n,2,2\n1,1,1\n", "over half.*'x' \\(2\\)"),
         ("x,y\n1,a\n2,b\n", "must be numbers"),
         ("x,y\n", "is empty"),
         ("", "is empty"),
-        (",".join(map("c{}".format, range(5000))) + ",y\n" + "1," * 5000 + "1\n", "limit"),
+        (",".join(map("c{}".format, range(30_000))) + ",y\n" + "1," * 30_000 + "1\n", "limit"),
     ],
     ids=lambda value: value[-25:],
 )
@@ -252,7 +254,7 @@ ROWS = "".join(f"{i},{i % 7}\n" for i in range(1000))
 def test_bad_files(tmp_path, text, message):
     (path := tmp_path / "t.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
-        fastgd.solve(scan(path, "y"))
+        fastgd.solve(scan(path, "y", missing="drop"))
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.npy", "t.csv.gz", "t.xlsx"])
@@ -292,14 +294,17 @@ def test_hard_columns_take_more_passes(tmp_path, group, penalty, name):
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_the_collinearity_of_levels_takes_no_pass(tmp_path, large_files, fit_intercept):
+def test_the_collinearity_of_levels_takes_no_pass(
+    tmp_path, large_files, fit_intercept, monkeypatch
+):
     rng = np.random.default_rng(0)
     frame = (
         pd.DataFrame(rng.choice(list("abc"), (900, 2))).add_prefix("x").assign(y=rng.random(900))
     )
     frame.to_parquet(tmp_path / "t.parquet")
+    monkeypatch.setattr(files.FileSource, "reduce", None)
     fit = fastgd.solve(scan(tmp_path, "y"), fit_intercept=fit_intercept)
-    assert len(large_files) == 3  # a look at the first rows, the levels, and the moments
+    assert len(large_files) == 2  # a look at the first rows, and the pass that parses them
     np.testing.assert_allclose(fit.predict(frame), exact_predictions(frame, "y"))
 
 

@@ -288,7 +288,9 @@ def test_the_command_writes_probabilities_beside_the_label(run, labels, out):
     y = np.array(labels)[TWO if len(labels) == 2 else THREE]
     FRAME.assign(y=y).to_csv("t.csv", index=False)
     FRAME.mask(X[5, 0] == FRAME).to_csv("new.csv", index=False)
-    summary = json.loads(run("fit t.csv --target y --loss logistic --out m.json --json").out)
+    summary = json.loads(
+        run("fit t.csv --target y --loss logistic --missing drop --out m.json --json").out
+    )
     fit, said = fastgd.solve(X, y, loss="logistic"), run(f"predict m.json new.csv --out {out}").out
     assert (summary["classes"], summary["loss"]) == (labels, pytest.approx(fit.loss))
     table = (pd.read_csv if out == "p.csv" else pd.read_parquet)(out)

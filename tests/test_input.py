@@ -88,8 +88,7 @@ def test_columns_are_matched_by_name(frame):
     np.testing.assert_allclose(resumed.coef[::-1], fit.coef)
     with pytest.raises(ValueError, match=r"lacks .*'b'"):
         fit.predict(table[["a", "c"]])
-    with pytest.raises(ValueError, match="column 'note' holds"):
-        fastgd.solve(table, y)
+    assert fastgd.solve(table, y).coef == pytest.approx([0, *fit.coef])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -137,7 +136,7 @@ def test_nan_outside_the_row_sample_is_found():
         (X.astype(str), y, "real numbers"),
         ([[1, 2], [3]], [1, 2], "rectangular"),
         (np.ma.masked_equal(X, X[0, 0]), y, "NaN at row 0, column 0"),
-        (pd.DataFrame({"a": pd.array([1, None])}), [1, 2], "NaN at row 1, column 0"),
+        (pd.Series(pd.array([1, None])), [1, 2], "NaN at row 1, column 0"),
         (pd.DataFrame(X, columns=["a", "b", "a"]), y, "more than one column named 'a'"),
         (X * 1e200, y, "too large"),
         (X * 1e-200, y, "too small"),

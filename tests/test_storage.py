@@ -36,6 +36,41 @@ def test_format_version_1_opens():
     assert fit.converged
 
 
+def test_format_version_1_predicts_nothing_for_what_it_has_not_seen(tmp_path):
+    new = pd.DataFrame({"hours": [np.nan, 2, 2], "kind": ["a", "c", "b"]})
+    fastgd.load(STORED / "model-1.json").save(tmp_path / "again.json")
+    for path in (STORED / "model-1.json", tmp_path / "again.json"):
+        np.testing.assert_allclose(fastgd.load(path).predict(new), [np.nan, np.nan, 1310])
+
+
+def test_format_version_2_opens():
+    """Both were fitted to six rows, with a gap in each column and an offset."""
+    new = pd.DataFrame({"hours": [np.nan, 2], "kind": [None, "c"], "o": [0, 1]})
+    pickled = pickle.loads((STORED / "classifier-2.pickle").read_bytes())
+    for fit in (fastgd.load(STORED / "model-2.json"), pickled):
+        (hours, no_hours, a, b, no_kind), average = fit.coef, np.dot(fit.coef[2:], [3, 2, 1]) / 6
+        expected = fit.intercept + np.array(
+            [3 * hours + no_hours + no_kind, 2 * hours + average + 1]
+        )
+        np.testing.assert_allclose(fit.decision_function(new), expected)
+        assert (fit.classes.tolist(), a + b + no_kind) == (
+            ["no", "yes"],
+            pytest.approx(0, abs=1e-6),
+        )
+
+
+def test_a_version_1_checkpoint_goes_on_dropping_rows(tmp_path):
+    old = json.loads((STORED / "checkpoint-1.json").read_text())
+    (tmp_path / "t.csv").write_text("x,y\n0,0\n1,0\n,0\n2,0\n3,0\n")
+    files = fastgd.scan(tmp_path / "t.csv", "y")
+    old["job"]["paths"] = files.identity["paths"]
+    (tmp_path / "state.json").write_text(json.dumps(old))
+    options = {"method": "stochastic", "learning_rate": 0.01, "n_epochs": 5, "tol": None}
+    assert fastgd.solve(files, checkpoint=tmp_path / "state.json", **options).feature_names == (
+        "x",
+    )
+
+
 def test_a_version_1_checkpoint_resumes(tmp_path):
     """It was saved after 2 of 5 epochs on other targets, so a restart would show."""
     old = json.loads((STORED / "checkpoint-1.json").read_text())

@@ -5,6 +5,7 @@ intercept. A *point* is parameters whose intercept is the score at a `centre`, i
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ class Block(ABC):
     n_threads = 1
     n_values: int
     """How many values of X are stored."""
+    level_groups: Sequence[slice] = ()
+    """The columns of each text column's levels. In every row, one is 1 and the rest are 0."""
     moments_cost: float
     """Roughly how many gradient passes it costs to take the moments and factor them."""
     transform_values: int

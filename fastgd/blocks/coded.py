@@ -8,7 +8,7 @@ from fastgd.arrays import read_only, require_finite
 from fastgd.blocks.base import Transform
 from fastgd.blocks.dense import Dense
 from fastgd.blocks.host import HostBlock
-from fastgd.blocks.moments import Moments, Spread
+from fastgd.blocks.moments import Moments, Spread, in_strips
 from fastgd.blocks.samples import Sample
 from fastgd.blocks.sparse import Sparse
 from fastgd.coded import CodedMatrix
@@ -22,6 +22,7 @@ from fastgd.losses import Loss
 
 _CODE_WORK = 4  # a code costs about as much as this many numbers
 _TILE_ROWS, _SUMMED_ROWS = 512, 64
+_LANES = 8  # of float64, in the widest vector
 _FEW_NUMBERS = 32  # whose moments are quicker to take than their variances alone are in NumPy
 
 
@@ -48,7 +49,7 @@ class Coded(HostBlock):
     ) -> None:
         super().__init__(X, Y, weights, n_threads, offset)
         self._numbers, self._codes = read_only(X.numbers), read_only(X.codes)
-        self.n_values = X.numbers.size + X.codes.size
+        self.n_values, self.level_groups = X.numbers.size + X.codes.size, X.groups
         self.moments_cost = moments_cost(*X.shape, len(X.places), len(X.groups))
 
     @property
@@ -135,6 +136,8 @@ class Coded(HostBlock):
     def _of_levels(self, weights: np.ndarray, total: float) -> Spread:
         """From each level's weight. The numbers' places are left for the caller."""
         share = weights / total
+        for group in self.X.groups:  # or the rounding of a long sum would pass for variation
+            share[group] /= share[group].sum()
         rest = 1 - share
         for group, level in self._majorities(share):
             rest[level] = np.delete(share[group], level - group.start).sum()
@@ -155,10 +158,12 @@ class Coded(HostBlock):
         n_threads = self._split(self.n_rows, _CODE_WORK * len(pairs), 2).n_threads
         coded.cross_tabulate.across(n_threads, self._codes, self.weights, pairs, covariance)
         for group in self.X.groups:
-            later, rows = slice(group.stop, d), covariance[group, group.start :]
-            rows *= 1 / own.weight
-            rows -= np.outer(share[group], share[group.start :])
-            covariance[later, group] = covariance[group, later].T
+            for rows in in_strips(group.start, group.stop, d):
+                np.outer(-share[rows], share[group], out=covariance[rows, group])
+                with_later = covariance[rows, group.stop :]
+                with_later /= own.weight
+                with_later -= np.outer(share[rows], share[group.stop :])
+                covariance[group.stop : d, rows] = with_later.T
         covariance.flat[: d * d : d + 1] = spread.variance
         # What is left over all levels of a column is the rounding of the means.
         with_levels = sums[:, :-1] - np.outer(share, sums[self.X.groups[0], :-1].sum(axis=0))
@@ -174,7 +179,7 @@ class Coded(HostBlock):
         return Moments(own.weight, mean, variance, covariance)
 
     def _level_sums(self, shift: np.ndarray) -> np.ndarray:
-        width = padded(len(shift) + 1)
+        width = -(-(len(shift) + 1) // _LANES) * _LANES
         n_threads, n_parts, calls = self._split_by_sums(self.n_columns * width, 2 * self.row_work)
         tiles, sums = (aligned_zeros((n_parts, n, width)) for n in (_SUMMED_ROWS, self.n_columns))
         rows = Rows(self._numbers, self.Y, self.weights)
@@ -188,19 +193,38 @@ class Coded(HostBlock):
         return share * self._spread.weight
 
     def with_columns(self, columns: np.ndarray) -> HostBlock:
-        """A few levels are written out, as that is no larger than a sparse copy."""
-        if len(columns) > 2 * self.n_values // self.n_rows:
+        """They must be in order. Whole text columns stay codes. A few levels become numbers."""
+        X, is_chosen = self.X, np.zeros(self.n_columns, bool)
+        is_chosen[columns] = True
+        whole = [j for j, group in enumerate(X.groups) if is_chosen[group].all()]
+        for j in whole:
+            is_chosen[X.groups[j]] = False
+        others = np.flatnonzero(is_chosen)
+        if len(others) > 2 * self.n_values // self.n_rows:
             return self._sparse.with_columns(columns)
-        places = self.X.places
-        if np.array_equal(columns, places):
-            return self._dense(self._numbers)
-        X, starts = np.empty((len(columns), self.n_rows)), [group.start for group in self.X.groups]
+        numbers = self._numbers if np.array_equal(others, X.places) else self._written_out(others)
+        if not whole:
+            return self._dense(numbers)
+        groups = [
+            slice(*columns.searchsorted([X.groups[j].start, X.groups[j].stop])) for j in whole
+        ]
+        codes = self._codes[whole]
+        codes -= np.array(
+            [[X.groups[j].start - new.start] for j, new in zip(whole, groups, strict=True)],
+            np.int32,
+        )
+        X = CodedMatrix(numbers, codes, columns.searchsorted(others), groups)
+        return Coded(X, self.Y, self.weights, self.n_threads, self.offset)
+
+    def _written_out(self, columns: np.ndarray) -> np.ndarray:
+        places, starts = self.X.places, [group.start for group in self.X.groups]
+        X = np.empty((len(columns), self.n_rows))
         for out, column in zip(X, columns.tolist(), strict=True):
             if column in places:
                 out[:] = self._numbers[:, places.searchsorted(column)]
             else:
                 np.equal(self._codes[np.searchsorted(starts, column, "right") - 1], column, out=out)
-        return self._dense(X.T)
+        return X.T
 
     def require_finite(self) -> None:
         """The encoder has checked X."""

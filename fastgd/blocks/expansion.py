@@ -81,18 +81,18 @@ class Expansion:
         apart = (each - each.mean(axis=0) if len(each) > 1 else each for each in moves)
         return np.array([sum(block.weighted_sum(each * each) for each in apart)])
 
-    def steepest(self, block: Block) -> np.ndarray:
-        """How many times more curved each row is than the squared error, in its steepest score."""
+    def steepest(self, block: Block, scores: slice = slice(None)) -> np.ndarray:
+        """How many times more curved each row is than the squared error, in the steepest score."""
         curvatures = self._at(block)[1]
         if len(curvatures) > 1:
             curvatures = curvatures * (curvatures.sum(axis=0) - curvatures).clip(_LEAST_CURVATURE)
-        return curvatures.max(axis=0) / 2
+        return curvatures[scores].max(axis=0) / 2
 
-    def summed_steepest(self, block: Block) -> np.ndarray:
-        return np.array([block.weighted_sum(self.steepest(block))])
+    def summed_steepest(self, scores: slice, block: Block) -> np.ndarray:
+        return np.array([block.weighted_sum(self.steepest(block, scores))])
 
-    def reweighted(self, mean: float, block: Block) -> Block:
-        return block.reweighted(self.steepest(block) / mean)
+    def reweighted(self, scores: slice, mean: float, block: Block) -> Block:
+        return block.reweighted(self.steepest(block, scores) / mean)
 
 
 class Even(Expansion):

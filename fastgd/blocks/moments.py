@@ -1,6 +1,6 @@
 """Means and covariances: all that the squared loss needs to know about the rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from fastgd.kernels.blas import dots, product
 
 MAX_MOMENT_ORDER = 4096  # columns whose moments, at 134 MB, are affordable however small X is
+_STRIP_VALUES = 2**15
 _FAR_ORIGIN = 100  # standard deviations, which cost a variance four of its sixteen digits
 
 
@@ -67,9 +68,11 @@ class Moments(Spread):
     def __add__(self, other: Spread) -> "Moments":
         assert isinstance(other, Moments)
         both, gap = super().__add__(other), other.mean - self.mean
-        share = other.weight / both.weight
-        covariance = (1 - share) * (self.covariance + share * gap[:, None] * gap[: self.n_columns])
-        covariance += share * other.covariance
+        share, covariance = other.weight / both.weight, np.empty_like(self.covariance)
+        for rows in in_strips(0, len(gap), self.n_columns):
+            between = share * gap[rows, None] * gap[: self.n_columns]
+            covariance[rows] = (1 - share) * (self.covariance[rows] + between)
+            covariance[rows] += share * other.covariance[rows]
         return Moments(both.weight, both.mean, both.variance, covariance)
 
     def of_columns(self, columns: np.ndarray) -> "Moments":
@@ -101,6 +104,12 @@ class Moments(Spread):
         gradient = np.empty_like(point)
         gradient[:, :d], gradient[:, d] = with_x + bias[:, None] * offset, bias
         return np.maximum(variance, 0) + bias * bias, 2 * gradient
+
+
+def in_strips(start: int, stop: int, width: int) -> Iterator[slice]:
+    """Rows of a matrix, few enough at a time for NumPy's temporaries to stay in cache."""
+    height = max(1, _STRIP_VALUES // width) if width else stop
+    return (slice(first, min(first + height, stop)) for first in range(start, stop, height))
 
 
 def symmetric(lower: np.ndarray) -> np.ndarray:

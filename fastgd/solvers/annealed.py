@@ -5,8 +5,6 @@ that raises the objective is undone and the peak is lowered, so the run cannot d
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -15,7 +13,7 @@ from fastgd.solvers.certificate import gap_at
 from fastgd.solvers.coordinates import Coordinates, must_stay_sparse
 from fastgd.solvers.hessians import Hessians, hard_columns
 from fastgd.solvers.local_hessian import can_factor_hessian
-from fastgd.solvers.problem import SQUARED, Problem, moved
+from fastgd.solvers.problem import Problem, moved
 from fastgd.solvers.run import Run
 from fastgd.solvers.smoothing import NARROWING, bias_of
 from fastgd.solvers.state import Estimate, by_target
@@ -95,14 +93,10 @@ def _any_loss(run: Run) -> Iterator[Estimate]:
 
 
 def _quadratic_at(problem: Problem, params: np.ndarray) -> Problem:
-    """Least squares that has the loss's Hessian there or, for softmax, a bound on each class's."""
-    expansion, source = problem.expansion(params, None, _DAMPING), problem.source
-    (mean,) = problem.mean_of(expansion.summed_steepest)
-    problem.require_finite(mean)
-    rows = source.map(partial(expansion.reweighted, mean), source.n_columns)
-    quadratic = replace(problem, source=rows, loss=SQUARED)
-    quadratic.curvature = float(mean)
-    if must_stay_sparse(source):  # stored values carry the penalties, whatever their curvature
+    quadratic = problem.quadratic_at(params, _DAMPING)
+    if must_stay_sparse(
+        problem.source
+    ):  # stored values carry the penalties, whatever their curvature
         quadratic.density = problem.density
     return quadratic
 

@@ -53,8 +53,11 @@ def _smooth(
     if is_squared:
         is_cheap = can_factor(source) and source.moments_cost < _AFFORDABLE
     else:
+        # A sample saves on taking a Hessian, but with levels the cost is in factoring it.
         is_cheap = can_factor_hessian(problem) and (
-            hessian_cost(problem) < _AFFORDABLE or problem.sample is not None or params.size <= _FEW
+            hessian_cost(problem) < _AFFORDABLE
+            or params.size <= _FEW
+            or (not source.level_groups and problem.sample is not None)
         )
     is_wide = source.block is not None and source.n_columns > source.n_rows
     if problem.penalty.has_corners and (is_wide or not is_cheap):

@@ -30,7 +30,7 @@ def exact(problem: Problem) -> Preconditioner:
     basis, doubtful = factor(matrix)
     doubtful = doubtful[:, doubtful[hessian.varies].any(axis=0)] if doubtful.size else doubtful
     # Sets of one-hot columns add up to the same constant, which needs no pass to confirm.
-    n_known = problem.source.n_one_hot_groups - (not problem.fit_intercept)
+    n_known = len(problem.source.level_groups) - (not problem.fit_intercept)
     is_known = doubtful.shape[1] == n_known and hessian.varies.all() and not problem.penalty.has_l2
     if is_known or not doubtful.size:
         found = with_flat(basis, doubtful)

@@ -23,6 +23,7 @@ _CHEAP_PASSES = 15  # conjugate gradients would take no fewer
 _MAX_PATIENCE = 300  # passes, so that an exact solve still fits into the default 1000 epochs
 _NEWTON_STEPS = 3  # each of which takes a Hessian
 _FIRST_GROUP, _SECOND_GROUP = 256, 1024  # the most sparse columns to whiten together
+_LEVELS_TO_WHITEN, _LEVEL_PASSES = 512, 8  # which are whitened in about that many passes
 _HELD_BY_L2 = 1e3  # times l2: columns with less curvature are well conditioned however alike
 _FEW_VALUES = 5  # fewer stored values may be close by chance
 # The variance of a column's stored values, over their squared mean: for a flag it is only rounding,
@@ -98,7 +99,10 @@ def _options(problem: Problem) -> tuple[list[_Option | None], _Option | None]:
     elif exact and exact.passes < _CHEAP_PASSES:
         return [], exact
     cheap: list[_Option | None] = [_Option(0, hard_columns)]
-    if source.is_sparse and d > 2 * _SECOND_GROUP:
+    if source.level_groups:
+        if problem.is_quadratic and not (exact and d <= 2 * _SECOND_GROUP):
+            cheap.append(_Option(_LEVEL_PASSES, with_small_text_columns))
+    elif source.is_sparse and d > 2 * _SECOND_GROUP:
         cheap.append(_Option(60 + _SECOND_GROUP**3 / 15 / (source.n_values + 1), _common_columns))
     return cheap, exact
 
@@ -119,6 +123,19 @@ def hard_columns(problem: Problem) -> Preconditioner:
     columns = columns[curvatures >= _HELD_BY_L2 * problem.penalty.of_columns(columns).l2]
     order = np.argsort(-problem.density[columns], kind="stable")
     return factoring.of_columns(problem, columns[order[:_FIRST_GROUP]])
+
+
+def with_small_text_columns(problem: Problem) -> Preconditioner:
+    """Whitens the numbers, and the levels of as many text columns as are cheap, fewest first."""
+    source, is_number = problem.source, np.ones(problem.source.n_columns, bool)
+    for group in source.level_groups:
+        is_number[group] = False
+    columns = np.flatnonzero(is_number)[:_SECOND_GROUP]
+    room = len(columns) + _LEVELS_TO_WHITEN
+    for group in sorted(source.level_groups, key=lambda group: group.stop - group.start):
+        if len(columns) + group.stop - group.start <= room:
+            columns = np.append(columns, np.arange(group.start, group.stop))
+    return factoring.of_columns(problem, columns)
 
 
 def _common_columns(problem: Problem) -> Preconditioner:

@@ -77,6 +77,31 @@ class Preconditioner:
 
     def step(self, gradient: np.ndarray) -> np.ndarray:
         """The step to the minimum, if the estimate were perfect and the penalty had no corners."""
+        if not self._held_groups:
+            return self._plain_step(gradient)
+        gradient, pulls = gradient.copy(), []
+        for group, l2 in self._held_groups:
+            pulls.append(gradient[:, group].sum(axis=1, keepdims=True) / l2.sum())
+            gradient[:, group] -= pulls[-1] * l2
+        step = self._plain_step(gradient)
+        for (group, l2), pull in zip(self._held_groups, pulls, strict=True):
+            step[:, group] -= dots(step[:, group], l2)[:, None] / l2.sum() + pull / 2
+        return step
+
+    @cached_property
+    def _held_groups(self) -> list[tuple[slice, np.ndarray]]:
+        """Text columns that are not whitened, with their levels' l2.
+
+        Moving all of a column's levels alike changes no score about the centre, so only l2 resists
+        it. Scales cannot show so little curvature, and `step` takes that direction exactly.
+        """
+        problem, d = self.problem, len(self.scale)
+        if len(self.whitened) == d or self.centre is None or problem.penalty.has_corners:
+            return []
+        l2 = np.broadcast_to(problem.penalty.l2, d)
+        return [(g, l2[g].copy()) for g in problem.source.level_groups if l2[g].any()]
+
+    def _plain_step(self, gradient: np.ndarray) -> np.ndarray:
         is_all = len(self.whitened) == len(self.scale)
         step = gradient * (-0.5 / self.curvature if is_all else self._diagonal_step)
         if len(self.whitened):
@@ -89,8 +114,10 @@ class Preconditioner:
         """What that step would gain."""
         return dots(gradient, self.step(gradient)) * -0.5
 
-    def step_within(self, gradient: np.ndarray, free: np.ndarray) -> np.ndarray:
+    def step_on_face(self, gradient: np.ndarray, free: np.ndarray | None) -> np.ndarray:
         """As `step`, if only the `free` parameters may move. The others' gradient must be zero."""
+        if free is None:
+            return self.step(gradient)
         step = gradient * self._diagonal_step
         for row, own, is_free in zip(step, gradient, free[:, self.whitened], strict=True):
             if 0 < len(columns := self.whitened[is_free]) <= _MAX_FACTORED:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -158,6 +159,18 @@ class Problem:
         damping = max(damping, self.loss.least_damping)
         return Expansion(self.loss, here.point, self.centre, curvature, scale, damping, left)
 
+    def quadratic_at(
+        self, params: np.ndarray, damping: float, scores: slice = slice(None)
+    ) -> "Problem":
+        """Least squares that has the loss's Hessian there, or a bound on some classes' Hessians."""
+        expansion, source = self.expansion(params, None, damping), self.source
+        (mean,) = self.mean_of(partial(expansion.summed_steepest, scores))
+        self.require_finite(mean)
+        rows = source.map(partial(expansion.reweighted, scores, mean), source.n_columns)
+        quadratic = replace(self, source=rows, loss=SQUARED)
+        quadratic.curvature = float(mean)
+        return quadratic
+
     @cached_property
     def parameter_penalty(self) -> Penalty:
         return self.penalty.of_parameters(self.source.n_columns, self.loss.n_scores)
@@ -188,7 +201,12 @@ class Problem:
     @cached_property
     def density(self) -> np.ndarray:
         """The share of the weight that stores each column."""
-        return self.reduce("stored_weight") / self.spread.weight
+        if not self.source.level_groups:
+            return self.reduce("stored_weight") / self.spread.weight
+        density = np.ones(self.source.n_columns)
+        for group in self.source.level_groups:
+            density[group] = self.spread.mean[group]
+        return density
 
     @cached_property
     def float32_rounding(self) -> np.ndarray:

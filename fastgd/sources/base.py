@@ -70,8 +70,8 @@ class Source(ABC):
     """The loss that its y has been read for, with any classes that were found."""
     offset_names: Sequence[str] = ()
     n_threads = 1
-    n_one_hot_groups = 0
-    """How many sets of columns are known to add up to 1 in every row."""
+    level_groups: Sequence[slice] = ()
+    """As a block's."""
     encoding: Encoding | None = None
     _fitted: Encoding | None = None
     report: dict[str, Json] | None = None
@@ -99,7 +99,7 @@ class Source(ABC):
     def describe(self, encoding: Encoding, fitted: Encoding | None = None) -> None:
         """Say how it was made from a table. If it is to judge a fit, `fitted` is that fit's."""
         self.encoding, self.names, self._fitted = encoding, encoding.feature_names, fitted
-        self.n_one_hot_groups = len(encoding.texts)
+        self.level_groups = [span for _, span in encoding.texts]
 
     def own_params(self, fitted: np.ndarray) -> np.ndarray:
         """Rows that judge a fit may have levels that it never saw."""
@@ -127,6 +127,7 @@ class _Mapped(Source):
     def __init__(self, source: Source, change: Callable[[Block], Block], n_columns: int) -> None:
         super().__init__(source.n_rows, n_columns, source.n_targets)
         self.n_values = source.n_rows * min(n_columns, source.row_values)
+        self.level_groups = source.level_groups if n_columns == source.n_columns else ()
         self._source, self._change, self.n_threads = source, change, source.n_threads
 
     def reduce(self, task: Callable[[Block], T]) -> T:

@@ -41,7 +41,7 @@ def rows_to_gather(layout: Layout) -> int:
     result_values = d * d if d <= MAX_MOMENT_ORDER else d
     if d < _WIDE or d == row_values or result_values < BUFFER_VALUES // 64:
         return 0
-    return min(8 * result_values, BUFFER_VALUES // 2) // (row_values + 2)
+    return min(8 * result_values, BUFFER_VALUES * 3 // 4) // (row_values + 2)
 
 
 class FileSource(Source):
@@ -62,7 +62,7 @@ class FileSource(Source):
         if isinstance(known, Moments):
             source.know(known)
         if source.moments is None and source._is_small and not is_held_out:
-            return source._in_memory
+            return _Loaded(source)
         return source
 
     def __init__(
@@ -81,7 +81,7 @@ class FileSource(Source):
         self._is_small = self._n_buffers == 1 and passes.cluster is None
 
     @cached_property
-    def _in_memory(self) -> Source:
+    def _in_memory(self) -> MemorySource:
         (block,) = self._buffers(None, self.n_rows)
         return MemorySource(block)
 
@@ -169,6 +169,17 @@ class FileSource(Source):
                 *(chunks_of(file, file.read_part(p, request)) for file, p in group)
             ):
                 yield from filter(None, turn)
+
+
+class _Loaded(MemorySource):
+    """The files stay open, for any rows that are held out."""
+
+    def __init__(self, files: FileSource) -> None:
+        super().__init__(files._in_memory.block)
+        self._files = files
+
+    def close(self) -> None:
+        self._files.close()
 
 
 def _piece(layout: Layout, is_held_out: bool, split: Split) -> Piece:

@@ -48,7 +48,9 @@ class Learnt(NamedTuple):
 
 
 def survey(parsed: Parsed, encoder: Encoder, encoding: Encoding) -> Census:
-    census = Census(missing=parsed.missing(encoding), levels=parsed.cells.new_levels)
+    census = Census(
+        missing=parsed.missing(encoding, in_all_rows=True), levels=parsed.cells.new_levels
+    )
     if encoding.missing == "fill":
         (rows, _), weights = parsed.rows(encoding), parsed.beside.weights
         if rows is not None:

@@ -37,7 +37,7 @@ class MemorySource(Source):
     def __init__(self, block: Block) -> None:
         super().__init__(block.n_rows, block.n_columns, block.n_targets)
         self.block, self.n_values, self.moments_cost = block, block.n_values, block.moments_cost
-        self.n_threads = block.n_threads
+        self.n_threads, self.level_groups = block.n_threads, block.level_groups
 
     def reduce(self, task: Callable[[Block], T]) -> T:
         return task(self.block)

@@ -21,7 +21,7 @@ class _Record(NamedTuple):
     chunk: Chunk
     start: int
     sizes: list[int]
-    """Of a pickle, and of each of its arrays."""
+    """Of each array, and then of the pickle that holds them."""
 
 
 class Spool(Generic[T]):
@@ -55,7 +55,7 @@ class Spool(Generic[T]):
     def _write(self, file: File, chunk: Chunk, made: T) -> None:
         arrays: list[pickle.PickleBuffer] = []
         skeleton = pickle.dumps(made, 5, buffer_callback=arrays.append)
-        parts = [memoryview(skeleton), *(array.raw() for array in arrays)]
+        parts = [*(array.raw() for array in arrays), memoryview(skeleton)]
         sizes = [part.nbytes for part in parts]
         with self._lock:
             start = _rounded_up(self._end, mmap.ALLOCATIONGRANULARITY)
@@ -65,7 +65,6 @@ class Spool(Generic[T]):
                 for part, offset in zip(parts, _offsets(sizes), strict=False):
                     self._file.seek(start + offset)
                     self._file.write(part)
-                self._file.truncate(end)
                 self._file.flush()
             except OSError:
                 self._room = 0
@@ -77,9 +76,11 @@ class Spool(Generic[T]):
         """Mapped afresh each time, so that pages already read do not stay resident."""
         offsets, options = _offsets(record.sizes), {"access": mmap.ACCESS_READ}
         data = memoryview(
-            mmap.mmap(self._file.fileno(), offsets[-1], offset=record.start, **options)
+            mmap.mmap(
+                self._file.fileno(), offsets[-2] + record.sizes[-1], offset=record.start, **options
+            )
         )
-        skeleton, *arrays = (
+        *arrays, skeleton = (
             data[at : at + n] for at, n in zip(offsets, record.sizes, strict=False)
         )
         return pickle.loads(skeleton, buffers=arrays)

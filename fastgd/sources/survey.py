@@ -51,8 +51,7 @@ def open_scan(scan: Scan, given: Given, access: Access) -> Source:
         if len(offsets) not in (0, n_scores := source.target.loss.n_scores):
             wanted = "one column" if n_scores == 1 else f"a column for each of {n_scores} classes"
             raise ValueError(f"offset must be {wanted}; got {offset!r}")
-        if source.block is None:
-            on_failure.pop_all()
+        on_failure.pop_all()
     return source
 
 

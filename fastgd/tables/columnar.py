@@ -1,6 +1,6 @@
 """The formats that declare their types: Parquet, Feather and `.npy`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -39,21 +39,46 @@ class _ArrowFile(File):
         """At least one, which tells how many rows there are."""
         return [name for name in request.names if name not in self.partition] or self.names[:1]
 
-    def _chunk(self, place: tuple[int, int], batch: "pa.RecordBatch", request: Request) -> Chunk:
-        return Chunk(place, len(batch) * self._row_bytes, partial(_from_arrow, batch, request))
+    def _chunks(
+        self, part: int, batches: "Iterable[pa.RecordBatch]", request: Request
+    ) -> Iterator[Chunk]:
+        dictionaries = {name: _Dictionary(name) for name in request.texts}
+        for i, batch in enumerate(batches):
+            levels = {
+                name: dictionary.levels(batch[name].dictionary)
+                for name, dictionary in dictionaries.items()
+                if name not in self.partition and hasattr(batch[name], "dictionary")
+            }
+            size = len(batch) * self._row_bytes
+            yield Chunk((part, i), size, partial(_from_arrow, batch, levels))
 
 
-def _from_arrow(batch: "pa.RecordBatch", request: Request) -> pl.DataFrame:
-    """Of text that comes with a dictionary, only the dictionary is hashed."""
-    coded = [n for n in request.texts if n in batch.schema.names and hasattr(batch[n], "indices")]
-    if not coded:
+class _Dictionary:
+    """Each batch of a part repeats the last one's, and may add to it. Only that is hashed."""
+
+    def __init__(self, name: str) -> None:
+        self._known: pa.Array | None = None
+        self._levels = pl.Series(name, [], categories_for(name))
+
+    def levels(self, values: "pa.Array") -> pl.Series:
+        n_known, name = len(self._levels), self._levels.name
+        if self._known is None or not values[:n_known].equals(self._known):
+            n_known = 0
+        if (new := pl.Series(name, values[n_known:])).dtype != pl.String:
+            return pl.Series(name, values)
+        if len(new) or not n_known:
+            self._levels = pl.concat(
+                [self._levels[:n_known], new.cast(self._levels.dtype)], rechunk=True
+            )
+        self._known = values
+        return self._levels
+
+
+def _from_arrow(batch: "pa.RecordBatch", levels: dict[str, pl.Series]) -> pl.DataFrame:
+    if not levels:
         return pl.DataFrame(batch)
-    columns = pl.DataFrame(batch.drop_columns(coded)).get_columns()
-    for name in coded:
-        levels = pl.Series(name, batch[name].dictionary)
-        levels = levels.cast(categories_for(name)) if levels.dtype == pl.String else levels
-        columns.append(levels.gather(pl.Series(batch[name].indices)))
-    return pl.DataFrame(columns)
+    texts = [own.gather(pl.Series(batch[name].indices)) for name, own in levels.items()]
+    return pl.DataFrame([*pl.DataFrame(batch.drop_columns(list(levels))).get_columns(), *texts])
 
 
 class ParquetFile(_ArrowFile):
@@ -96,7 +121,7 @@ class ParquetFile(_ArrowFile):
         self, file: "parquet.ParquetFile", group: int, request: Request
     ) -> Iterator[Chunk]:
         batches = file.iter_batches(self._chunk_rows, [group], self._wanted(request))
-        return (self._chunk((group, i), batch, request) for i, batch in enumerate(batches))
+        return self._chunks(group, batches, request)
 
 
 class FeatherFile(_ArrowFile):
@@ -119,8 +144,8 @@ class FeatherFile(_ArrowFile):
         with pa.ipc.open_file(self.path) as file:
             batch = file.get_batch(part).select(self._wanted(request))
         self._row_bytes = self.size / self._n_batches / max(1, len(batch))
-        for i, start in enumerate(range(0, len(batch), self._chunk_rows)):
-            yield self._chunk((part, i), batch.slice(start, self._chunk_rows), request)
+        starts = range(0, len(batch), self._chunk_rows)
+        return self._chunks(part, (batch.slice(at, self._chunk_rows) for at in starts), request)
 
 
 class NpyFile(File):

@@ -14,7 +14,7 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 _NUMBER = (
     r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$"  # a number is never written with a leading zero
 )
-_TEXT_IN_PANDAS = ("unicode", "categorical")
+_TEXT_IN_PANDAS = ("unicode", "object", "categorical")
 
 
 def add_partitions(files: Sequence[File]) -> None:

@@ -32,9 +32,14 @@ class Parsed(NamedTuple):
     def n_rows(self) -> int:
         return len(self.beside.y)
 
-    def missing(self, encoding: Encoding) -> dict[str, int]:
-        gaps = self._own_gaps(encoding) | self.gaps
-        return {name: int(np.count_nonzero(rows)) for name, rows in gaps.items()}
+    def missing(self, encoding: Encoding, in_all_rows: bool = False) -> dict[str, int]:
+        """Each column's gaps. Those to fill count only in the rows that are used."""
+        gaps = self._own_gaps(encoding)
+        if self.gaps and encoding.missing == "fill" and not in_all_rows:
+            used = ~np.logical_or.reduce(list(self.gaps.values()))
+            gaps = {name: rows & used for name, rows in gaps.items()}
+        counts = {name: int(np.count_nonzero(rows)) for name, rows in (gaps | self.gaps).items()}
+        return {name: count for name, count in counts.items() if count}
 
     def _own_gaps(self, encoding: Encoding) -> dict[str, np.ndarray]:
         gaps = self.cells.gaps

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -77,11 +78,12 @@ def _choose_sheet(
 ) -> CalamineSheet:
     """Unless one is named, it must be the only one that holds the expected columns."""
     listed = ", ".join(map(repr, book.sheet_names))
+    load = partial(book.get_sheet_by_name, load_merged_cells=False)
     if wanted is not None:
         if wanted not in book.sheet_names:
             raise ValueError(f"it has no sheet {wanted!r}. Its sheets are {listed}")
-        return book.get_sheet_by_name(wanted)
-    sheets = [sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.height]
+        return load(wanted)
+    sheets = [sheet for sheet in map(load, book.sheet_names) if sheet.height]
     words = {name.casefold() for name in expected}
     named = [
         sheet
