@@ -177,6 +177,8 @@ def database():
     [
         (lambda: "x,y\n$1,1\n€2,2\n$3,3\n", r"'€2' is not in \$"),
         (lambda: "x,y\n1%,1\n0.5,2\n3%,3\n", r"'0.5' is not in %"),
+        (lambda: "x,y\n" + "1,1\n2,1\n3+,1\n" * 9, "na='3\\+'.* text='x'"),
+        (lambda: csv() + "n.d.,1,1\n", r"na='n.d.'\)$"),
         (lambda: "x g y\n" + "1 2 3\n" * 30 + "4 5\n", "row 30 .* fewer than 3 values"),
         (lambda: zipped(a=csv(), b=csv()), "zip archive of 2 files"),
         (lambda: gzip.compress(NUMBERS.to_parquet()), "packed Parquet"),

@@ -47,10 +47,11 @@ class Model:
     offset: bool | tuple[str, ...]
 
     @property
-    def _params(self) -> np.ndarray:
-        params = np.empty((np.size(self.intercept), len(self.coef) + 1))
-        params[:, :-1], params[:, -1] = self.coef.T, self.intercept
-        return params
+    def _by_score(self) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients, with a row for each class or target; and the intercepts."""
+        return self.coef[None] if self.coef.ndim == 1 else self.coef.T, np.atleast_1d(
+            self.intercept
+        )
 
     def predict(self, X: Data, offset: Data = None) -> Data:
         """For each row, a label for classes, and else a float64.
@@ -102,7 +103,7 @@ class Model:
         present = (X if is_row else column_names(X)) if self.offset or offset is not None else None
         columns = self._offset_columns(present, offset)
         if is_row or (self.encoding is not None and frame_library(X)):
-            predictor = Predictor(self._params, self._encoder(), columns, reading)
+            predictor = Predictor(*self._by_score, self._encoder(), columns, reading)
             scores = predictor.on_row(X) if is_row else predictor.on_frame(X)
             offset = None if columns else offset
         else:
@@ -110,8 +111,7 @@ class Model:
             block = open_block(
                 select_columns(X, self.feature_names), None, None, threads.available()
             )
-            coef = self.coef[None] if self.coef.ndim == 1 else self.coef.T
-            scores = predict(block, coef, np.atleast_1d(self.intercept))
+            scores = predict(block, *self._by_score)
         if offset is not None:
             n_scores = self.loss_function.n_scores
             scores += as_offsets(offset, scores.shape[1], n_scores, len(scores) // n_scores)
@@ -154,16 +154,15 @@ class Model:
         """For files too large to predict at once: its `on_files` yields a chunk at a time."""
         if self.coef.ndim > 1 and self.classes is None:
             raise ValueError("a model of several targets cannot predict on files")
-        params = self._params
+        coef, intercept = self._by_score
         if isinstance(offset, Real):
-            params[:, -1] += offset
-            return Predictor(params, self._encoder(), [], files.reading)
+            return Predictor(coef, intercept + offset, self._encoder(), [], files.reading)
         columns = self._offset_columns(() if isinstance(self.offset, bool) else self.offset, offset)
         if offset is not None and len(columns) != self.loss_function.n_scores:
             raise ValueError(
                 "with scan, offset must be a column, or one for each of 3 or more classes"
             )
-        return Predictor(params, self._encoder(), columns, files.reading)
+        return Predictor(coef, intercept, self._encoder(), columns, files.reading)
 
     def score(self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None) -> float:
         """Accuracy for classes, D² for a deviance or a quantile, and else the targets' mean R².

@@ -1,6 +1,7 @@
 """Rows of numbers and level codes. Levels are centred implicitly, as sparse columns are."""
 
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,17 @@ def moments_cost(n_rows: int, n_columns: int, n_numbers: int, n_texts: int) -> f
     return 1 + (crossing * n_rows + factoring) / (row_work * n_rows + 2**18)
 
 
+class _Model(NamedTuple):
+    """A point, in the pieces that kernels take."""
+
+    numbers: Linear
+    effects: np.ndarray
+    """Of the levels, in their places among all columns."""
+    centre: np.ndarray | None
+    """Of the levels. The numbers have their own."""
+    majorities: list[tuple[slice, int]]
+
+
 class Coded(HostBlock):
     """Steps and softmax read a sparse copy, which also stores one entry for each text column."""
 
@@ -63,29 +75,31 @@ class Coded(HostBlock):
     def _dense(self, X: np.ndarray) -> Dense:
         return Dense(X, self.Y, self.weights, self.n_threads, self.offset)
 
-    def _of_numbers(
-        self, coef: np.ndarray, intercept: np.ndarray, centre: np.ndarray | None
-    ) -> tuple[Linear, np.ndarray | None]:
-        """The model for the numbers alone, and the part of the centre that it leaves out."""
-        places = self.X.places
+    def _model(self, coef: np.ndarray, intercept: np.ndarray, centre: np.ndarray | None) -> _Model:
+        places, effects, majorities = self.X.places, coef, []
         table = aligned_zeros((len(coef) + 1, padded(len(places) + 1)))
         table[:-1, : len(places)] = coef[:, places]
         if centre is not None:
             table[-1, : len(places)], centre = centre[places], centre.copy()
             centre[places] = 0
-            intercept = intercept - dots(coef, centre)
-        return Linear(table[:-1], np.array(intercept, np.float64), table[-1]), centre
+            majorities = self._majorities(centre)
+            effects = coef.copy() if majorities else coef
+            for group, level in majorities:  # measured from it, its rows have nothing to cancel
+                intercept = intercept + coef[:, level] * (1 - centre[group].sum())
+                effects[:, group] -= coef[:, level, None]
+            intercept = intercept - dots(effects, centre)
+        numbers = Linear(table[:-1], np.array(intercept, np.float64), table[-1])
+        return _Model(numbers, read_only(np.ascontiguousarray(effects)), centre, majorities)
 
     def _scores(
         self, coef: np.ndarray, intercept: np.ndarray, centre: np.ndarray | None = None
     ) -> np.ndarray:
-        (models, _), k = self._of_numbers(coef, intercept, centre), len(coef)
+        model, k = self._model(coef, intercept, centre)[:2], len(coef)
         n_threads, n_parts, calls = self._split(self.n_rows, self.row_work * k, 64)
         scratch, out = aligned_zeros((n_parts, _TILE_ROWS)), np.empty((k, self.n_rows))
-        effects = read_only(np.ascontiguousarray(coef))
         for bounds in calls:
             coded.score_parts.across(
-                n_threads, self._numbers, self._codes, bounds, models, effects, scratch, out
+                n_threads, self._numbers, self._codes, bounds, *model, scratch, out
             )
         return out
 
@@ -97,17 +111,22 @@ class Coded(HostBlock):
         point: np.ndarray,
         centre: np.ndarray | None,
     ) -> np.ndarray:
-        d, k, effects = self.n_columns, len(Y), read_only(np.ascontiguousarray(point))
-        models, centre = self._of_numbers(point[:, :d], point[:, d], centre)
+        d, k = self.n_columns, len(Y)
+        numbers, effects, centre, majorities = self._model(point[:, :d], point[:, d], centre)
         n_threads, n_parts, calls = self._split_by_sums(k * d, k * self.row_work)
         table = Rows(self._numbers, Y, self.weights, offset), self._codes, self.X.places
-        work = aligned_zeros((n_parts, models.coef.shape[1] + _TILE_ROWS))
+        work = aligned_zeros((n_parts, numbers.coef.shape[1] + _TILE_ROWS))
         parts = np.zeros((n_parts, k, d + 2))
         for bounds in calls:
             coded.sum_parts.across(
-                n_threads, *table, bounds, models, effects, loss.compiled, work, parts
+                n_threads, *table, bounds, numbers, effects, loss.compiled, work, parts
             )
-        return self._centred_total(parts, centre)
+        sums = self._centred_total(parts, centre)
+        for group, level in majorities:
+            assert centre is not None
+            sums[:, level] = 0
+            sums[:, level] = sums[:, d] * (1 - centre[group].sum()) - sums[:, group].sum(axis=1)
+        return sums
 
     @cached_property
     def _own_moments(self) -> Moments:
@@ -145,7 +164,7 @@ class Coded(HostBlock):
         return Spread(total, share, share * rest)
 
     def _majorities(self, share: np.ndarray) -> list[tuple[slice, int]]:
-        """The levels of most rows. Their variance would cancel, so the others must give it."""
+        """The levels of most rows. Centring them would cancel, so the others stand in."""
         tops = ((group, group.start + int(share[group].argmax())) for group in self.X.groups)
         return [(group, level) for group, level in tops if share[level] > 0.5]
 

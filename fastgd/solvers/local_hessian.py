@@ -25,6 +25,7 @@ from fastgd.solvers.whitening import (
 _SUM_ROUNDING = 1e-15  # of the size of a gradient's terms, however many rows average it out
 _ILL_CONDITIONED = 1e4  # below this, float32's rounding would have to be all of a column
 _SAME_DIRECTION = 1e-7  # the angle within which factoring finds a flat direction
+_ROUGHLY_THE_SAME = 1e-6  # the same, once saturated rows have left the Hessian ill conditioned
 _WEAK = 1e6  # times less curvature than the typical one. Saturated rows have a thousandth of that.
 _CALL_VALUES = 2**17  # that could be read in the time that Python takes over a pass
 _SPARSE_VALUE = 8  # what a stored value costs, in dense ones
@@ -134,8 +135,8 @@ class LocalHessian:
             _, angles, turn = np.linalg.svd(
                 doubtful - known @ (known.T @ doubtful), full_matrices=False
             )
-            doubtful = doubtful @ turn.T
-        return doubtful[:, angles < _SAME_DIRECTION], doubtful[:, angles >= _SAME_DIRECTION]
+            doubtful, is_known = doubtful @ turn.T, angles < _ROUGHLY_THE_SAME
+            return known @ (known.T @ doubtful[:, is_known]), doubtful[:, ~is_known]
 
     def _drop_float32_noise(self) -> None:
         (k, size), rows = self.expansion.point.shape, self.rows

@@ -25,6 +25,7 @@ from fastgd.tables.scan import Scan
 from fastgd.targets import Target, as_labels, labels_in
 
 _FAN_IN = 8
+_FIRST_ROWS = 1000
 _CHANGED = "X or y changed between two passes: persist them first"
 
 PartTask = Callable[[Data, dict[str, Data]], T | None]
@@ -96,7 +97,9 @@ def open_dask(given: Given, access: Access) -> Source:
     values = {role: each for role, each in given._asdict().items() if each is not None}
     X = values.pop("X")
     if isinstance(X, Scan):
-        return _open_frame(X, Roles.of(X, as_frame(X.frame._meta), given, access), values, access)
+        return _open_frame(
+            X, Roles.of(X, as_frame(_first_rows(X.frame)), given, access), values, access
+        )
     X = by_rows(X, "X")
     _require_room(X.shape[1])
     rounds = _Rounds(X, _lazily(values, access), access.progress)
@@ -106,6 +109,16 @@ def open_dask(given: Given, access: Access) -> Source:
     assert total.value.fitted is not None
     source.know(total.value.fitted)
     return source
+
+
+def _first_rows(frame: Data) -> Data:
+    """Only strings and objects need a look, to tell what they hold."""
+    is_untyped = (dtype.kind in "OU" and dtype != "category" for dtype in frame.dtypes)
+    return frame.partitions[0].map_partitions(_head).compute() if any(is_untyped) else frame._meta
+
+
+def _head(part: Data) -> Data:
+    return part.iloc[:_FIRST_ROWS]
 
 
 def _require_room(n_columns: int) -> None:

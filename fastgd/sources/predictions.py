@@ -38,9 +38,15 @@ class Predictor:
     """
 
     def __init__(
-        self, params: np.ndarray, encoding: Encoding, offsets: Sequence[str], reading: Reading
+        self,
+        coef: np.ndarray,
+        intercept: np.ndarray,
+        encoding: Encoding,
+        offsets: Sequence[str],
+        reading: Reading,
     ) -> None:
-        self._params, self._encoding, self._offsets = params, encoding, offsets
+        self._coef, self._intercept, self._encoding = coef, intercept, encoding
+        self._offsets = offsets
         self._reading = reading.also(encoding.na)
         self.counts: Counter[str] = Counter(rows=0, missing=0, unseen=0)
 
@@ -49,6 +55,10 @@ class Predictor:
         features = self._encoding.with_other_levels.columns
         others = [name for name in self._offsets if name not in self._encoding.names]
         return [*features, *(Column(name, "number") for name in others)]
+
+    @cached_property
+    def _params(self) -> np.ndarray:
+        return np.column_stack([self._coef, self._intercept])
 
     @cached_property
     def _with_other_effects(self) -> np.ndarray:
@@ -85,17 +95,17 @@ class Predictor:
 
     def on_row(self, row: Mapping[object, object]) -> np.ndarray:
         """In plain Python, as a dataframe's overhead is many times the work."""
-        encoding, params = self._encoding, self._params
+        encoding, coef = self._encoding, self._coef
         if not (row.keys() >= {*encoding.names, *self._offsets}):
             row = {str(name): value for name, value in row.items()}
             require_fitted_columns(map(str, row), [*encoding.names, *self._offsets])
-        places, values, rest, has_gap = [-1], [1.0], 0.0, False
+        places, values, rest, has_gap = [], [], self._intercept, False
         markers, missing_numbers = self._reading.markers, self._reading.missing_numbers
         for column, span in encoding.spans:
             value = row[column.name]
             if column.kind == "text":
                 if (code := _code_of(value, column, markers)) == UNSEEN:
-                    rest, has_gap = rest + column.average_effect(params[:, span]), True  # type: ignore[assignment]
+                    rest, has_gap = rest + column.average_effect(coef[:, span]), True
                 else:
                     places.append(span.start + code)
                     values.append(1.0)
@@ -107,7 +117,7 @@ class Predictor:
                 values += [1.0] * column.has_flag
             places.append(span.start)
             values.append(number)
-        scores = params.take(places, axis=1) @ np.array(values) + rest
+        scores = coef[:, places] @ np.array(values) + rest
         if self._offsets:
             scores += [self._number_of(row[name], Column(name, "number")) for name in self._offsets]
         return scores[:, None] + (math.nan if has_gap and encoding.missing == "drop" else 0)

@@ -104,6 +104,12 @@ class Encoding:
     def texts(self) -> list[tuple[Column, slice]]:
         return [pair for pair in self.spans if pair[0].kind == "text"]
 
+    @cached_property
+    def number_places(self) -> np.ndarray:
+        """The features that are not levels."""
+        spans = (span for column, span in self.spans if column.kind != "text")
+        return np.array([j for span in spans for j in range(span.start, span.stop)], np.intp)
+
     @property
     def n_features(self) -> int:
         return self.spans[-1][1].stop if self.columns else 0
@@ -116,7 +122,7 @@ class Encoding:
     @property
     def n_numbers(self) -> int:
         """Counting flags."""
-        return self.n_features - sum(column.n_features for column, _ in self.texts)
+        return len(self.number_places)
 
     @property
     def row_values(self) -> int:

@@ -112,9 +112,8 @@ class Encoder:
         if not encoding.texts:
             return numbers, None
         codes, is_unseen = np.empty((len(encoding.texts), len(numbers)), np.int32), None
-        is_number = np.ones(encoding.n_features, bool)
         for out, (column, span) in zip(codes, encoding.texts, strict=True):
-            own, is_number[span] = cells.spellings[self._places[column.name]], False
+            own = cells.spellings[self._places[column.name]]
             table = self._vocabularies[column.name].table(column, column.code_of)
             look_up(table, own if rows is None else own[rows], out)
             if len(out) and out.min() == UNSEEN:
@@ -122,7 +121,7 @@ class Encoder:
                 out[out == UNSEEN] = column.n_features - 1
             out += span.start
         groups = [span for _, span in encoding.texts]
-        return CodedMatrix(numbers, codes, np.flatnonzero(is_number), groups), is_unseen
+        return CodedMatrix(numbers, codes, encoding.number_places, groups), is_unseen
 
     def _filled(self, cells: Cells, encoding: Encoding, rows: np.ndarray | None) -> np.ndarray:
         """The numbers, each followed by any flag."""

@@ -1,7 +1,8 @@
 """Python's own values, as a dict or an untyped column of pandas holds them."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -16,6 +17,9 @@ from fastgd.tables.reading import Reading
 
 Kind = Literal["number", "date", "text"]
 
+FIRST_VALUES = 100
+
+_ISO_DATE = re.compile(r"\d{4}-[01]\d-[0-3]\d([T ]\d\d:\d\d[\d:.+-]*Z?)?")
 _NUMBERS = float, int, Real, Decimal, np.bool_
 _EPOCH, _DAY = datetime(1970, 1, 1), timedelta(1)
 
@@ -32,6 +36,12 @@ def kind_of(distinct: Sequence[object], reading: Reading) -> Kind:
     if values and all(isinstance(each, (*_NUMBERS, timedelta)) for each in values):
         return "number"
     return "date" if values and all(isinstance(each, date) for each in values) else "text"
+
+
+def kind_of_strings(first: Iterable[object], reading: Reading) -> Kind:
+    """Text, unless the first values are all ISO dates, which `read_csv` leaves as strings."""
+    values = [each for each in first if not is_gap(each) and each not in ("", *reading.na)]
+    return "date" if values and all(_ISO_DATE.fullmatch(str(each)) for each in values) else "text"
 
 
 def in_days(times: np.ndarray) -> np.ndarray:

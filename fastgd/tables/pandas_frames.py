@@ -43,9 +43,14 @@ class PandasFrame(Frame):
             return "date"
         if dtype.kind == "c":
             raise unreadable(name, dtype)
-        if pd.api.types.is_string_dtype(self.series(name)):
-            return "text"
-        return objects.kind_of(self._factorized(name)[1].tolist(), reading)
+        series = self.series(name)
+        if not pd.api.types.is_string_dtype(series):
+            kind = objects.kind_of(self._factorized(name)[1].tolist(), reading)
+            if kind != "text":
+                return kind
+        first = series.iloc[: objects.FIRST_VALUES]
+        first = first if first.notna().any() else series.dropna().iloc[: objects.FIRST_VALUES]
+        return objects.kind_of_strings(first.tolist(), reading)
 
     def _factorized(self, name: str) -> tuple[np.ndarray, pd.Index]:
         """Each row's position among the distinct values, with −1 for a gap; and those values."""

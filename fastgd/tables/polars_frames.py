@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from fastgd.forks import require_live_polars
-from fastgd.tables import values
+from fastgd.tables import objects, values
 from fastgd.tables.columns import Column
 from fastgd.tables.frames import Frame
 from fastgd.tables.levels import Vocabulary, look_up
@@ -39,7 +39,12 @@ class PolarsFrame(Frame):
         self._columns[name] = _safely_named(column)
 
     def declared(self, names: Sequence[str], reading: Reading) -> list[Column]:
-        return [Column(name, values.declared_kind(self._columns[name])) for name in names]
+        def kind(column: pl.Series) -> objects.Kind:
+            if column.dtype != pl.String:
+                return values.declared_kind(column)
+            return objects.kind_of_strings(column.drop_nulls().head(objects.FIRST_VALUES), reading)
+
+        return [Column(name, kind(self._columns[name])) for name in names]
 
     def in_place(self, names: Sequence[str]) -> np.ndarray | None:
         columns = [self._columns[name] for name in names]

@@ -12,6 +12,7 @@ from fastgd.tables.numerals import TRUTHS, parse_numbers, units_of
 from fastgd.tables.reading import Reading
 
 _MICROSECONDS_A_DAY = 86_400e6
+_FEW_LEVELS = 50  # more different numbers are amounts, which it would be wrong to take as levels
 
 
 def declared_kind(column: pl.Series) -> Literal["number", "date", "text"]:
@@ -73,6 +74,8 @@ def _as_numbers(text: pl.Series, column: Column, _: Reading, decimal: str | None
             complaint = f"depends on the decimal mark. Say which it is, with {comma} or {point}"
         else:
             complaint = f"is not a number. Correct it, or {_mark_as_missing(text, row)}"
+            if column.mean is None and text.n_unique() <= min(_FEW_LEVELS, len(text) // 2):
+                complaint += f". If its values are levels, use {scan_option('text', name)}"
         raise bad_value(name, row, text[row], complaint)
     if (units := units_of(text)) is not None:
         usual = units.drop_nulls()[0]
