@@ -25,6 +25,7 @@ def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     rng = np.random.default_rng(0)
     flights = pd.DataFrame(rng.random((200, 3)), columns=["distance", "dep_delay", "arr_delay"])
+    flights["tailnum"] = rng.choice(["N14228", "N24211", None], 200)
     Path("flights").mkdir()
     flights.to_parquet("flights/1.parquet")
     flights.to_csv("new.csv", index=False)
