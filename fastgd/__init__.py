@@ -19,6 +19,8 @@ from fastgd.tables.scan import scan
 
 if TYPE_CHECKING:
     from fastgd import plot as plot
+    from fastgd.estimators.classifier import SGDClassifier as SGDClassifier
+    from fastgd.estimators.logistic import LogisticRegression as LogisticRegression
     from fastgd.estimators.regressor import SGDRegressor as SGDRegressor
 
 __version__ = "0.1.0"
@@ -45,6 +47,8 @@ old_pickles.register()
 # Names that need an extra are imported on first use: their module, and the extra.
 _OPTIONAL = {
     "plot": ("fastgd.plot", "plot"),
+    "LogisticRegression": ("fastgd.estimators.logistic", "sklearn"),
+    "SGDClassifier": ("fastgd.estimators.classifier", "sklearn"),
     "SGDRegressor": ("fastgd.estimators.regressor", "sklearn"),
 }
 

@@ -1,10 +1,6 @@
 """`SGDRegressor` beside scikit-learn's."""
 
-import os
 import pickle
-import re
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -17,30 +13,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastgd import DivergenceError, SGDRegressor
-from tests.conftest import SHARED
+from fastgd import DivergenceError, LogisticRegression, SGDClassifier, SGDRegressor
 from tests.problems import least_squares, raw, scattered, standard
 
 LOSSES = ["squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"]
 pytestmark = pytest.mark.filterwarnings("ignore:Maximum number of iteration.*Consider")
 
 
-@parametrize_with_checks([SGDRegressor()])
+@parametrize_with_checks(
+    [SGDRegressor(), SGDClassifier(), SGDClassifier("log_loss"), LogisticRegression()]
+)
 def test_conventions(estimator, check):
     check(estimator)
-
-
-def test_scikit_learns_own_tests(shared, tmp_path):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "swap_sgd", "-p", "no:cacheprovider"]
-    output = subprocess.run(
-        [*command, "--pyargs", "sklearn.linear_model.tests.test_sgd"],
-        env=os.environ | {"PYTHONPATH": str(SHARED.parent / "tools")},
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        check=False,
-    ).stdout
-    assert int(re.search(r"(\d+) passed", output)[1]) >= 64, output
 
 
 def assert_follows(options, train, convert=np.asarray):

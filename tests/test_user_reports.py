@@ -8,21 +8,13 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from fastgd import DivergenceError, SGDRegressor
-from tests.problems import standard
+from tests.problems import least_squares, standard
 
 X, y = standard(1000)
 
 
 def assert_at_optimum(model, X, y):
-    span = np.minimum(np.ptp(X, axis=0), 1)
-    best = Ridge(1e-4 * len(y), solver="svd").fit(X / span, y)
-
-    def objective(coef, intercept):
-        return np.mean((X @ coef + intercept - y) ** 2) + 1e-4 * np.sum((coef * span) ** 2)
-
-    assert objective(model.coef_, model.intercept_) <= objective(
-        best.coef_ / span, best.intercept_
-    ) * (1 + 1e-6)
+    assert np.mean((model.predict(X) - y) ** 2) <= least_squares(X, y)[2] * (1 + 1e-6)
 
 
 def rare_flags():

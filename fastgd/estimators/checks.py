@@ -42,15 +42,22 @@ def checked_rows(model: BaseEstimator, X: Data, reset: bool) -> Matrix:
     return canonical_csr(X) if is_sparse(X) else np.asarray(X)
 
 
-def _is_floats(values: Data) -> bool:
-    return type(values) is np.ndarray and values.dtype.char in "fd" and values.dtype.isnative
-
-
-def checked_target(X: Matrix, y: Data) -> np.ndarray:
-    if _is_floats(y) and y.shape == X.shape[:1]:
-        return np.ascontiguousarray(y)
+def checked_column(model: BaseEstimator, X: Matrix, y: Data) -> np.ndarray:
+    """One value for each row, of any type."""
+    if type(y) is list or hasattr(y, "to_numpy"):
+        y = np.asarray(y)
+    if type(y) is np.ndarray and y.shape == X.shape[:1]:
+        return y
     if y is None:
-        raise ValueError("SGDRegressor requires y to be passed, but the target y is None")
-    y = as_floats(column_or_1d(y, warn=True), "y")
+        name = type(model).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None")
+    y = column_or_1d(y, warn=True)
     check_consistent_length(X, y)
-    return np.ascontiguousarray(y)
+    return y
+
+
+def checked_target(model: BaseEstimator, X: Matrix, y: Data) -> np.ndarray:
+    y = checked_column(model, X, y)
+    return np.ascontiguousarray(
+        y if y.dtype.char in "fd" and y.dtype.isnative else as_floats(y, "y")
+    )

@@ -21,3 +21,6 @@ __all__ = [
     "Squared",
     "Tweedie",
 ]
+
+for _name in __all__:  # so that a pickled estimator gives its loss's public name
+    globals()[_name].__module__ = __name__

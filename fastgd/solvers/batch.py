@@ -25,6 +25,7 @@ from fastgd.solvers.stopping import StoppingRule, default_tol
 from fastgd.solvers.working_sets import INNER_TOL, working_sets
 
 _AFFORDABLE = 100  # passes that the moments may cost, for a lasso or for each of Newton's steps
+_FEW_PASSES = 15  # on levels, that many steps of L-BFGS save more Hessians than they cost
 _FEW = 512  # parameters, which are factored in milliseconds however cheap a pass is
 _SPARSE_PATIENCE = 200  # steps of L-BFGS, before a sparse lasso turns to working sets
 _MOST_EPOCHS = 1000
@@ -32,17 +33,21 @@ _MOST_EPOCHS = 1000
 
 def batch(hessians: Hessians, rule: StoppingRule, params: np.ndarray) -> Iterator[Estimate]:
     """No estimate is worse than one before it, even where one solver hands over to another."""
-    problem, best, loss = hessians.problem, None, hessians.problem.loss
+    problem, loss = hessians.problem, hessians.problem.loss
     if not loss.is_squared and problem.sample and problem.sample.share == 1:
         problem.sample.rows.findings = problem.findings
         hessians = Hessians(problem := problem.sample.rows)
     is_smooth = loss.is_squared or loss.smoothed(problem.baseline.score_scale) is loss
     solve = partial(_smooth, hessians, rule if is_smooth else rule.tightened(STAGE_TOL))
-    if not is_smooth and params.any():
-        best = problem.estimate_at(params)
+    start = best = problem.estimate_at(params) if not is_smooth and params.any() else None
     by_stages = banding if isinstance(loss, Quantile) else smoothing
     for here in solve(problem, params) if is_smooth else by_stages(problem, solve, params, rule):
         best = here if best is None else here.or_better(best)
+        # Wide roundings are worse than a good start. If they were epochs, a short run would stall.
+        if start is None or best.objective < start.objective or rule.is_met(best):
+            start = None
+            yield best
+    if start is not None and best is not None:
         yield best
 
 
@@ -54,8 +59,9 @@ def _smooth(
         is_cheap = can_factor(source) and source.moments_cost < _AFFORDABLE
     else:
         # A sample saves on taking a Hessian, but with levels the cost is in factoring it.
+        affordable = _FEW_PASSES if source.level_groups and source.block else _AFFORDABLE
         is_cheap = can_factor_hessian(problem) and (
-            hessian_cost(problem) < _AFFORDABLE
+            hessian_cost(problem) < affordable
             or params.size <= _FEW
             or (not source.level_groups and problem.sample is not None)
         )

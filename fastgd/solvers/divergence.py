@@ -29,19 +29,27 @@ def raise_divergence(state: State, rate: float | None, option: str = "learning_r
 
 
 class LossGuard:
-    """Compares the loss with that of the start, or of predicting zero if that is greater."""
+    """Compares the loss with that of the start, or of predicting zero if that is greater.
 
-    def __init__(self, problem: Problem, start: np.ndarray, fail: Callable[[State], None]) -> None:
-        self._problem, self._start, self._fail = problem, start, fail
+    `slack` times as much is allowed.
+    """
+
+    def __init__(
+        self, problem: Problem, start: np.ndarray, fail: Callable[[State], None], slack: float = 1.0
+    ) -> None:
+        self._problem, self._start, self._fail, self._slack = problem, start, fail, slack
 
     @cached_property
     def _baseline(self) -> float:
         problem, start = self._problem, self._start
+        if self._slack == math.inf:
+            return math.inf
         if problem.loss.is_squared:
             from_zero = problem.target_spread.variance + problem.target_spread.mean**2
         else:
             from_zero = problem.mean_loss(0 * start)
-        return float(max(from_zero.mean(), problem.mean_loss(start).mean() if start.any() else 0))
+        from_start = problem.mean_loss(start).mean() if start.any() else 0
+        return self._slack * float(max(from_zero.mean(), from_start))
 
     def check(self, state: State, n_new: int) -> None:
         recent = np.array(state.loss_history[-n_new - 1 :])
@@ -53,6 +61,8 @@ class LossGuard:
             self._diverged(state)
 
     def check_result(self, state: State) -> None:
+        if self._slack == math.inf and np.isfinite(state.params).all():
+            return
         if state.loss is None:
             with np.errstate(all="ignore"):
                 state.loss = float(self._problem.mean_loss(state.params).mean())

@@ -12,12 +12,15 @@ from fastgd.sources.base import Source
 
 MOST_SAMPLED_VALUES = 2**22  # of rows that are not in memory
 _FEWEST_SAMPLED, _ROWS_A_PARAMETER = 2048, 8
+_MANY_LEVELS = 512  # from here, a Hessian costs more to factor than to take from all rows
 _CENTRE_ROWS, _BASELINE_ROWS = 31, 8192
 
 
 def sample_share(source: Source, n_parameters: int) -> float | None:
     """None if there would be too few rows for each parameter, or no time to save."""
     n = source.n_rows
+    if source.block is not None and source.level_groups and n_parameters > _MANY_LEVELS:
+        return None
     if source.block is None:
         size = min(n, MOST_SAMPLED_VALUES // (source.row_values + 3))
     else:  # a sample of m rows shrinks the gap about m / n_parameters times in each pass

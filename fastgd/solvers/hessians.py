@@ -61,6 +61,8 @@ class Hessians:
         if not problem.loss.is_squared:  # its exact Hessian is only an estimate of any other's
             options = options or [self._exact]
             last = _NEWTON_STEPS * hessian_cost(problem) if can_factor_hessian(problem) else None
+            if last is not None and last < _MAX_PATIENCE and problem.source.level_groups:
+                last = _LEVEL_PASSES  # after which one Hessian will do, and rule out separation
         costs = [*(each and each.passes for each in options[1:]), last]
         for option, cost in zip(options, costs, strict=False):
             if hessian := self._get(option):

@@ -1,6 +1,7 @@
 """Stochastic descent as scikit-learn does it: its schedules, its averaging and its patience."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,7 @@ import numpy as np
 from fastgd.blocks.base import Block, new_iterate
 from fastgd.kernels.updates import Iterate, Update
 from fastgd.losses import Loss
-from fastgd.losses.squared import r_squared
 from fastgd.penalty import Penalty
-from fastgd.solvers.problem import Problem
 from fastgd.solvers.state import Epochs, Plan, Solver
 from fastgd.sources.sampling import Sampler
 
@@ -97,7 +96,7 @@ def one_epoch(
 def online(
     block: Block,
     rows: np.ndarray | None,
-    held_out: Problem | None,
+    judge: Callable[[np.ndarray], float] | None,
     stepper: Stepper,
     rule: OnlineRule,
     plan: Plan,
@@ -106,6 +105,7 @@ def online(
     """Ends after `patience` epochs that each fail to beat the best by `plan.tol`.
 
     That is scikit-learn's rule. It measures no gap, so such a run never counts as converged.
+    A `judge` scores parameters on held-out rows, in place of the objective.
     """
     n, update = block.n_rows if rows is None else len(rows), rule.update
     iterate, eta, best, n_stale = stepper.begin(rule, 1.0), rule.eta0, math.inf, 0
@@ -118,8 +118,8 @@ def online(
             update.l2 or 0.0, update.l1 or 0.0
         ).value(params[0])
         measure = rule.scale * float(loss[0] + (0 if update.passive_aggressive else penalty))
-        if held_out is not None:
-            measure = -r_squared(held_out.mean_loss(params), held_out.constant_loss)[0]
+        if judge is not None:
+            measure = -judge(params)
         n_stale = n_stale + 1 if isinstance(plan.tol, float) and measure > best - plan.tol else 0
         best = min(best, measure)
         if n_stale >= patience and rule.schedule == "adaptive" and eta > _LEAST_ADAPTIVE_RATE:

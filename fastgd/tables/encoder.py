@@ -12,7 +12,7 @@ import numpy as np
 from fastgd.arrays import Data, Matrix, frame_library, read_only
 from fastgd.coded import CodedMatrix
 from fastgd.errors import bad_value, needs_extra, scan_option
-from fastgd.kernels.extremes import all_finite
+from fastgd.kernels.finite import all_finite
 from fastgd.tables.columns import Column, Encoding
 from fastgd.tables.frames import Frame
 from fastgd.tables.levels import UNSEEN, Vocabulary, look_up

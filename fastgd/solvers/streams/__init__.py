@@ -1,0 +1,1 @@
+"""Learning from chunks that are seen once, with no rate and no scaler."""
