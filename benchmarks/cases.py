@@ -287,6 +287,33 @@ def _estimators():
         yield _case("partial_fit", make, n, d, contenders, *notes, agreement=0.2)
 
 
+def _classifiers():
+    def both(name, job=run.estimator, **options):
+        ours, theirs = f"fastgd.{name}", f"sklearn.linear_model.{name}"
+        return {
+            "fastgd": partial(job, path=ours, **options),
+            name: partial(job, path=theirs, **options),
+        }
+
+    def case(make, n, d, contenders, note, loss, agreement=0.2):
+        table = partial(data.drawn, make, "softmax" if loss == "classes" else "logistic")
+        return _case("classifier", table, n, d, contenders, note, agreement=agreement, loss=loss)
+
+    named = {"learning_rate": "invscaling", "eta0": 0.01, "max_iter": 3, "tol": None}
+    steps = both("SGDClassifier", **named)
+    yield case(data.standard, 1_000_000, 20, steps, "invscaling", "hinge")
+    yield case(data.sparse, 300_000, 100_000, steps, "sparse invscaling", "hinge")
+    classes = both("SGDClassifier", n_jobs=2, **named)
+    yield case(data.standard, 300_000, 50, classes, "invscaling 7 classes", "classes")
+    yield case(data.standard, 1_000_000, 20, both("SGDClassifier"), "default", "hinge", 1e-4)
+    yield case(data.sparse, 20_000, 50_000, both("SGDClassifier"), "sparse default", "hinge")
+    for n, d in ((1000, 10), (1_000_000, 20)):
+        exact = both("LogisticRegression")
+        yield case(data.standard, n, d, exact, "LogisticRegression", "logistic", 1e-4)
+    rows = both("SGDClassifier", run.stream, chunk=1, classes=(0, 1))
+    yield case(data.standard, 5000, 32, rows, "default by 1", "hinge")
+
+
 def _predictions():
     contenders = {"fastgd": run.predict, "LinearRegression": run.sklearn_predict}
     for n, d in ((2000, 12), (2_000_000, 17), (300_000, 130)):
@@ -324,6 +351,7 @@ _KINDS = (
     _other_losses,
     _frames,
     _estimators,
+    _classifiers,
 )
 CASES = {
     case.name: case

@@ -21,7 +21,7 @@ EPOCHS = 3
 def _params(model):
     if isinstance(model, fastgd.Fit):
         return model.coef, model.intercept
-    return model.coef_.T, model.intercept_
+    return np.squeeze(model.coef_).T, model.intercept_
 
 
 def gradient(X, y, module=fastgd, **options):
@@ -120,15 +120,15 @@ def weighted_solve(X, y):
     return solve(X, y, sample_weight=row_weights(y))
 
 
-def stream(X, y, path, chunk, **options):
+def stream(X, y, path, chunk, classes=None, **options):
     """`partial_fit` on each chunk; single rows are predicted too."""
-    make = _class(path)
+    make, more = _class(path), {} if classes is None else {"classes": np.array(classes)}
     chunks = [(X[i : i + chunk], y[i : i + chunk]) for i in range(0, len(y), chunk)]
 
     def run():
         model = make(**options)
         for rows, targets in chunks:
-            model.partial_fit(rows, targets)
+            model.partial_fit(rows, targets, **more)
             if chunk == 1:
                 model.predict(rows)
         return _params(model)

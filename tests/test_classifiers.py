@@ -70,7 +70,6 @@ def test_named_schedules_give_scikit_learns_coefficients(loss, penalty, train, k
         {"learning_rate": "adaptive", "penalty": None},
         {"learning_rate": "pa1"},
         {"learning_rate": "pa2"},
-        {"average": 50},
         {"class_weight": {"yes": 3, "no": 0.5, 3: 2, 5: 0.1, 7: 1}},
     ],
     ids=str,
@@ -84,11 +83,20 @@ def test_other_options_give_scikit_learns_coefficients(options, train, k):
 
 
 @pytest.mark.parametrize(
-    "options", [{"early_stopping": True}, {"class_weight": "balanced"}], ids=str
+    "options", [{"early_stopping": True}, {"class_weight": "balanced"}, {"average": 50}], ids=str
 )
 @pytest.mark.parametrize("k", LABELS)
 def test_options_of_fit_alone_give_scikit_learns_coefficients(options, k):
     assert_follows(options | {"penalty": None}, fit, k)
+
+
+@pytest.mark.parametrize("k", LABELS)
+def test_averaged_chunks_are_an_epoch(k):
+    """scikit-learn's classifier loses its running intercept between them."""
+    options = {"eta0": 0.05, "average": 50, "shuffle": False, "max_iter": 1, "tol": None}
+    in_chunks(stream := SGDClassifier(**options), X, LABELS[k])
+    whole = SGDClassifier(**options).fit(X, LABELS[k])
+    np.testing.assert_allclose(stream.decision_function(X), whole.decision_function(X), atol=1e-8)
 
 
 OF_MARGINS = {
@@ -114,6 +122,23 @@ def test_auto_reaches_scikit_learns_objective_on_raw_columns(loss, ratio, conver
     least = cp.Problem(cp.Minimize(objective)).solve(solver="CLARABEL")
     w.value, b.value = model.coef_[1] * spread, model.decision_function([RAW.mean(axis=0)])[0, 1]
     assert objective.value == pytest.approx(least, rel=1e-4)
+
+
+@pytest.mark.parametrize("alpha", [1e-4, 0.1])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_a_wide_hinge_reaches_its_optimum(alpha, fit_intercept, convert):
+    rng = np.random.default_rng(0)
+    rows = rng.random((150, 600)) * (rng.random((150, 600)) < 0.03)
+    y, weights = np.where(rng.random(150) < 0.2, 1, -1), np.resize([0, 1, 2], 150)
+    model = SGDClassifier(alpha=alpha, fit_intercept=fit_intercept)
+    model.fit(convert(rows), y, sample_weight=weights)
+    w, b = cp.Variable(600), cp.Variable()
+    shortfalls = cp.pos(1 - cp.multiply(y, rows @ w + b * fit_intercept))
+    objective = weights @ shortfalls / 150 + alpha / 2 * cp.sum_squares(w)
+    least = cp.Problem(cp.Minimize(objective)).solve(solver="CLARABEL")
+    w.value, b.value = model.coef_[0], model.intercept_[0]
+    assert (objective.value, model.n_iter_ < 20) == (pytest.approx(least, rel=2e-4), True)
 
 
 @pytest.mark.parametrize("loss", MARGIN_LOSSES + ERROR_LOSSES)

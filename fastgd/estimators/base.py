@@ -50,7 +50,7 @@ class LinearEstimator(BaseEstimator):
 
     def sparsify(self: Self) -> Self:
         """Store `coef_` as a sparse matrix."""
-        self.coef_ = sparse.csr_matrix(np.atleast_2d(self._dense_coef()))
+        self.coef_ = sparse.csr_matrix(sparse.csr_array(self._dense_coef()))
         return self
 
     def densify(self: Self) -> Self:

@@ -15,12 +15,13 @@ NO_PRIOR = 40  # rows for each column, at which the prior on full columns is bel
 
 _LEAST_ROWS = 0.5  # so a level of ten rows keeps 95% of its effect
 _NOISE = 0.1  # rows for each value in a row: it suits noise of this share of the signal's variance
+_RARE_NOISE = 0.05  # the same for words, which more would cost held-out score where noise is low
 
 
 @inlined
 def rows_for_a_rare_column(row_values: float, crowding: float) -> float:
     """`crowding` is the number of columns over that of rows, up to 1."""
-    return _LEAST_ROWS + _NOISE * row_values * np.sqrt(crowding)
+    return _LEAST_ROWS + _RARE_NOISE * row_values * np.sqrt(crowding)
 
 
 @Kernel

@@ -166,7 +166,8 @@ def scale_free_steps(
         totals[WEIGHT] += weight_of(rows.weights, row)
         y, before = np.float64(item(rows.y, row)), dot_row(X, row, params) + params[-1]
         curvature, error = _parabola(loss, before, y, follows_errors, totals)
-        if (weight := curvature * weight_of(rows.weights, row)) == 0:
+        weight = curvature * weight_of(rows.weights, row)
+        if weight == 0:
             continue
         totals[CURVED] += weight
         prior = penalty.prior_weight * rows_for_a_rare_column(len(entries(X, row)), 1.0)

@@ -13,12 +13,13 @@ from fastgd.losses import Quantile
 from fastgd.solvers import factoring
 from fastgd.solvers.banding import banding
 from fastgd.solvers.conjugate_gradients import conjugate_gradients
+from fastgd.solvers.dual_ascent import dual_ascent, suits_dual_ascent
 from fastgd.solvers.hessians import Hessians, can_factor
 from fastgd.solvers.lbfgs import quasi_newton
 from fastgd.solvers.least_squares import least_squares
 from fastgd.solvers.local_hessian import can_factor_hessian, hessian_cost
 from fastgd.solvers.newton import newton
-from fastgd.solvers.problem import Problem
+from fastgd.solvers.problem import Problem, Solve
 from fastgd.solvers.smoothing import STAGE_TOL, smoothing
 from fastgd.solvers.state import Estimate
 from fastgd.solvers.stopping import StoppingRule, default_tol
@@ -40,8 +41,7 @@ def batch(hessians: Hessians, rule: StoppingRule, params: np.ndarray) -> Iterato
     is_smooth = loss.is_squared or loss.smoothed(problem.baseline.score_scale) is loss
     solve = partial(_smooth, hessians, rule if is_smooth else rule.tightened(STAGE_TOL))
     start = best = problem.estimate_at(params) if not is_smooth and params.any() else None
-    by_stages = banding if isinstance(loss, Quantile) else smoothing
-    for here in solve(problem, params) if is_smooth else by_stages(problem, solve, params, rule):
+    for here in solve(problem, params) if is_smooth else _cornered(problem, solve, params, rule):
         best = here if best is None else here.or_better(best)
         # Wide roundings are worse than a good start. If they were epochs, a short run would stall.
         if start is None or best.objective < start.objective or rule.is_met(best):
@@ -49,6 +49,15 @@ def batch(hessians: Hessians, rule: StoppingRule, params: np.ndarray) -> Iterato
             yield best
     if start is not None and best is not None:
         yield best
+
+
+def _cornered(
+    problem: Problem, solve: Solve, params: np.ndarray, rule: StoppingRule
+) -> Iterator[Estimate]:
+    if suits_dual_ascent(problem):
+        params = yield from _follow(dual_ascent(problem), params)
+    by_stages = banding if isinstance(problem.loss, Quantile) else smoothing
+    yield from by_stages(problem, solve, params, rule)
 
 
 def _smooth(

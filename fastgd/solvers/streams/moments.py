@@ -2,7 +2,7 @@
 
 For the squared loss that is the optimum of all rows so far, whatever their order. Any other loss is
 expanded about the model as it stands. The first rows would meet a poor one, so they are kept for a
-while, and expanded again each time that their number has doubled.
+while, and expanded again each time that their number has grown by a quarter.
 """
 
 import math
@@ -28,6 +28,7 @@ MAX_COLUMNS = 1024
 
 _FEW_ROWS = 16  # these are added one by one, which is quicker than taking their moments
 _EARLY_ROWS, _EARLY_ROWS_A_COLUMN, _EARLY_VALUES = 1000, 20, 2**21
+_EARLY_GROWTH = 1.25  # so that at most a fifth of few rows were expanded about an older model
 _MOST_ROUNDS, _SETTLED = 30, 0.03  # the second is a move of the scores, as a share of their scale
 _STALE = 0.05  # of the weight: new rows after which the model is solved before it expands more
 _ANCHOR_FADING = 5  # an anchor's strength falls by e in this many times its own rows
@@ -59,7 +60,8 @@ class MomentStream(Stream):
 
     def _absorb(self, chunk: Chunk, rule: StreamRule) -> None:
         (X, y, weights, _), n, d = chunk, self.count.n_rows, len(self.stored)
-        is_due, early = n >= 2 * self.n_reviewed, self.early
+        growth = _EARLY_GROWTH if self.early and not rule.loss.is_squared else 2
+        is_due, early = n >= growth * self.n_reviewed, self.early
         if not rule.loss.is_squared and self.totals[WEIGHT] > (1 + _STALE) * self.solved_weight:
             self.solved(rule)
         if early is not None:
@@ -203,7 +205,7 @@ class MomentStream(Stream):
         prior.prior_l2(variance, self.stored / weight, n, rule.has_classes, pull)
         if self.anchor is not None:
             rows = ANCHOR_ROWS + len(pull)
-            rows *= math.exp(-n / (_ANCHOR_FADING * rows))
+            rows *= math.exp(-n / (_ANCHOR_FADING * rows)) * max(1, 1 / typical)
             pull += rows / n * variance
         elif rule.prior and rule.prior.l1:
             spread = spread if rule.loss.is_squared else (scale or 1) ** 2
