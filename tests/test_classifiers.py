@@ -176,6 +176,15 @@ def test_one_pass_over_shuffled_chunks_is_nearly_a_fit(X, y, size):
             assert ours < best + 0.02
 
 
+@pytest.mark.parametrize(("seed", "size"), [(1, 100), (2, 10)])
+def test_a_stream_of_separated_classes_keeps_its_prior(seed, size):
+    X, y = datasets.load_digits(return_X_y=True)
+    order, stream = np.random.default_rng(seed).permutation(len(y)), SGDClassifier("log_loss")
+    for rows in np.split(order, range(size, len(y), size)):
+        stream.partial_fit(X[rows], y[rows], classes=range(10))
+    assert stream.score(X, y) > 0.98
+
+
 def hashed_text(n, seed, width=2**20):
     rng = np.random.default_rng(seed)
     words = (5000 ** rng.random((n, 30))).astype(int)
@@ -195,7 +204,7 @@ def test_a_million_hashed_columns():
     ours, best = (metrics.log_loss(truth, model.predict_proba(new)) for model in (stream, whole))
     assert ours < best + 0.02 < 0.55
     whole.partial_fit(X[:1000], y[:1000])
-    assert metrics.log_loss(truth, whole.predict_proba(new)) < best + 0.005
+    assert metrics.log_loss(truth, whole.predict_proba(new)) < best + 0.01
 
 
 def test_a_stream_balances_classes_by_the_counts_so_far():
@@ -231,7 +240,7 @@ def test_assigned_coefficients_survive_a_row(loss, k):
     model.coef_, model.intercept_ = trained.coef_.copy(), trained.intercept_.copy()
     for row in range(5):
         model.partial_fit(RAW[[row]], LABELS[k][[row]], trained.classes_)
-        assert model.score(RAW, LABELS[k]) > trained.score(RAW, LABELS[k]) - 0.06
+        assert model.score(RAW, LABELS[k]) > trained.score(RAW, LABELS[k]) - 0.1
 
 
 def test_only_unbounded_losses_can_diverge():

@@ -2,7 +2,7 @@
 
 For the squared loss that is the optimum of all rows so far, whatever their order. Any other loss is
 expanded about the model as it stands. The first rows would meet a poor one, so they are kept for a
-while, and expanded again each time that their number has grown by a quarter.
+while, and expanded again each time that their number has grown by a seventh.
 """
 
 import math
@@ -28,8 +28,9 @@ MAX_COLUMNS = 1024
 
 _FEW_ROWS = 16  # these are added one by one, which is quicker than taking their moments
 _EARLY_ROWS, _EARLY_ROWS_A_COLUMN, _EARLY_VALUES = 1000, 20, 2**21
-_EARLY_GROWTH = 1.25  # so that at most a fifth of few rows were expanded about an older model
+_EARLY_GROWTH = 1.15  # so that few of the first rows were expanded about an older model
 _MOST_ROUNDS, _SETTLED = 30, 0.03  # the second is a move of the scores, as a share of their scale
+_LEAST_SHARE = 0.2  # of a round's step: with less, the rounds would run out
 _STALE = 0.05  # of the weight: new rows after which the model is solved before it expands more
 _ANCHOR_FADING = 5  # an anchor's strength falls by e in this many times its own rows
 _ROUNDING = 1e-7  # of a column's spread: what its moments cannot resolve
@@ -47,6 +48,8 @@ class MomentStream(Stream):
     n_reviewed: int = 0
     """The number of rows when it last looked back."""
     solved_weight: float = 0.0
+    plain_variance: np.ndarray | None = None
+    """Of the columns, for classes. Rows that are surely right weigh nothing in `covariance`."""
 
     @classmethod
     def starting_at(cls, params: np.ndarray, anchor: np.ndarray | None) -> "MomentStream":
@@ -60,8 +63,9 @@ class MomentStream(Stream):
 
     def _absorb(self, chunk: Chunk, rule: StreamRule) -> None:
         (X, y, weights, _), n, d = chunk, self.count.n_rows, len(self.stored)
-        growth = _EARLY_GROWTH if self.early and not rule.loss.is_squared else 2
-        is_due, early = n >= growth * self.n_reviewed, self.early
+        is_due, early = n >= 2 * self.n_reviewed, self.early
+        if early and not rule.loss.is_squared:
+            is_due = n >= _EARLY_GROWTH * self.n_reviewed
         if not rule.loss.is_squared and self.totals[WEIGHT] > (1 + _STALE) * self.solved_weight:
             self.solved(rule)
         if early is not None:
@@ -95,7 +99,9 @@ class MomentStream(Stream):
         if is_first and self.anchor is None and not rule.has_classes and not self.params.any():
             (start,) = rule.loss.best_constant(y, each, np.zeros((1, len(y))))
             self.params[-1] = start * rule.fit_intercept
-        scores = self._scores(X, rule)
+        if rule.has_classes:
+            self.plain_variance = block_of(X, None, weights, rule.n_threads).spread().variance
+        scores, share, last_move = self._scores(X, rule), 1.0, np.inf
         for _ in range(_MOST_ROUNDS):
             self.totals, self.mean, self.covariance = (array.copy() for array in past)
             if rule.follows_errors and is_first:
@@ -103,9 +109,12 @@ class MomentStream(Stream):
             self._add_parabolas(X, y, weights, rule, scores)
             self.solved_weight = -1.0
             self.solved(rule)
-            before, scores = scores, self._scores(X, rule)
-            if np.abs(scores - before) @ each <= _SETTLED * (self.totals[SCALE] or 1) * each.sum():
+            change = self._scores(X, rule) - scores
+            if (move := np.abs(change) @ each) <= _SETTLED * (self.totals[SCALE] or 1) * each.sum():
                 break
+            if move > last_move:  # rows that cross a corner can make full steps cycle
+                share = max(share / 2, _LEAST_SHARE)
+            scores, last_move = scores + share * change, move
 
     def turn_for(
         self, X: Matrix, weights: np.ndarray | None, others: tuple[np.ndarray, np.ndarray]
@@ -201,7 +210,10 @@ class MomentStream(Stream):
         typical, rows = self._typical_curvature(rule) * weight / curved, 0.5 * rule.has_classes
         if rule.prior is None and self.anchor is None:
             return l2, l1, pull, typical * rows / n
-        variance = covariance.diagonal() + (0 if rule.fit_intercept else mean[:-1] ** 2)
+        variance = covariance.diagonal()
+        if self.plain_variance is not None:
+            variance = np.maximum(variance, self.plain_variance)
+        variance = variance + (0 if rule.fit_intercept else mean[:-1] ** 2)
         prior.prior_l2(variance, self.stored / weight, n, rule.has_classes, pull)
         if self.anchor is not None:
             rows = ANCHOR_ROWS + len(pull)

@@ -58,6 +58,8 @@ def stream_after(
     result = MomentStream.starting_at(params, None)
     result.totals, result.count, result.stored, result.early = totals, count, stored * weight, None
     result.n_reviewed, result.solved_weight = count.n_rows, weight
+    if rule.has_classes and rule.prior is not None:
+        result.plain_variance = problem.spread.variance
     if rule.loss.is_squared:
         moments = problem.moments()
         result.add_moments(moments)
