@@ -183,7 +183,7 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
 EXPECTED = json.loads((STORED / "pickles-1.json").read_text())
 
 
-# These go on under the default penalty, which is not that of 0.1.0. One has few rows to outweigh it.
+# These go on under the default penalty, which is not that of 0.1.0. One has very few rows.
 UNDER_THE_PRIOR = {"auto": 1e-3, "huber": 1e-3, "wide": 1e-2, "unsolved": 0.2}
 
 

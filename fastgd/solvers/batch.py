@@ -30,6 +30,7 @@ _FEW_PASSES = 15  # on levels, that many steps of L-BFGS save more Hessians than
 _FEW = 512  # parameters, which are factored in milliseconds however cheap a pass is
 _SPARSE_PATIENCE = 200  # steps of L-BFGS, before a sparse lasso turns to working sets
 _MOST_EPOCHS = 1000
+_ROUNDING_AT_CORNERS = 1e-10  # of the objective: with no tolerance, a gap that is not worth closing
 
 
 def batch(hessians: Hessians, rule: StoppingRule, params: np.ndarray) -> Iterator[Estimate]:
@@ -55,7 +56,11 @@ def _cornered(
     problem: Problem, solve: Solve, params: np.ndarray, rule: StoppingRule
 ) -> Iterator[Estimate]:
     if suits_dual_ascent(problem):
-        params = yield from _follow(dual_ascent(problem), params)
+        for here in dual_ascent(problem):
+            yield here
+            if here.gap <= _ROUNDING_AT_CORNERS * here.objective:
+                return
+        params = here.params
     by_stages = banding if isinstance(problem.loss, Quantile) else smoothing
     yield from by_stages(problem, solve, params, rule)
 
