@@ -1,4 +1,4 @@
-"""Quantiles of many rows, by way of the few that lie near the fit (Portnoy and Koenker, 1997).
+"""Quantiles and hinges, by way of the few rows near the corner (Portnoy and Koenker, 1997).
 
 The loss is straight on each side of its corner, so rows that stay on one side act as their mean
 does. Merging rows can only lower a convex loss, so the smaller problem's optimum bounds the true
@@ -12,6 +12,7 @@ from itertools import islice
 import numpy as np
 
 from fastgd.blocks.band import band
+from fastgd.losses.hinge import Hinge
 from fastgd.losses.robust import weighted_quantile
 from fastgd.progress import Progress
 from fastgd.solvers.glances import MOST_SAMPLED_VALUES
@@ -89,7 +90,8 @@ def _in_bands(
     params = _until(rounded, lambda here: here.decrement <= near).params
     points, inner_rule = [problem.point(params)], rule.tightened(_INNER_TOL)
     for _ in range(_MOST_BANDS):
-        task, sample = partial(band, points, problem.centre, half_width), problem.sample.rows.source
+        task = partial(band, points, problem.centre, half_width, isinstance(problem.loss, Hinge))
+        sample = problem.sample.rows.source
         if sample.reduce(task).n_rows > _most_share(problem) * sample.n_rows:  # ties, or a poor fit
             return
         problem.progress.begin_pass()

@@ -10,6 +10,7 @@ from itertools import islice
 import numpy as np
 
 from fastgd.losses import Quantile
+from fastgd.losses.hinge import Hinge
 from fastgd.solvers import factoring
 from fastgd.solvers.banding import banding
 from fastgd.solvers.conjugate_gradients import conjugate_gradients
@@ -61,7 +62,7 @@ def _cornered(
             if here.gap <= _ROUNDING_AT_CORNERS * here.objective:
                 return
         params = here.params
-    by_stages = banding if isinstance(problem.loss, Quantile) else smoothing
+    by_stages = banding if isinstance(problem.loss, Quantile | Hinge) else smoothing
     yield from by_stages(problem, solve, params, rule)
 
 

@@ -37,9 +37,11 @@ class OnlineRule:
         times = np.arange(t, t + n_rows, self.update.batch_size)
         if self.schedule == "optimal":
             return self.scale / (self.alpha * (times - 1) + self.alpha**0.25)
-        times **= -self.power_t
-        times *= eta * self.scale
-        return times
+        if self.power_t == 0.25:  # square roots are several times quicker than a power
+            np.sqrt(np.sqrt(times, out=times), out=times)
+        else:
+            times **= self.power_t  # for which NumPy takes one, at 0.5
+        return np.divide(eta * self.scale, times, out=times)
 
 
 @dataclass
