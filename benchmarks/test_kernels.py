@@ -15,6 +15,7 @@ def marked(case):
     return pytest.param(case, id=case.name, marks=[pytest.mark.kernel] * (case.group in KERNELS))
 
 
+@pytest.mark.filterwarnings("ignore::fastgd.SeparationWarning")  # shrunken tables can be
 @pytest.mark.benchmark(max_time=0.3)
 @pytest.mark.parametrize("case", [marked(case) for case in CASES.values()])
 def test_case(benchmark, case, tmp_path):
