@@ -353,3 +353,17 @@ def test_a_file_that_changes_is_an_error(tmp_path, monkeypatch, change, name, wh
         monkeypatch.setattr(encoder.Encoder, "read", lambda *args: (change_once(), read(*args))[1])
     with pytest.raises(ValueError, match=f"{name} changed while it was being read"):
         call()
+
+
+@pytest.mark.parametrize("kind", ["fortran", "big-endian", "records"])
+@pytest.mark.usefixtures("small_chunks")
+def test_npy_in_any_layout(tmp_path, kind):
+    X, y = standard(3000)
+    rows = np.column_stack([X, y])
+    saved = {
+        "fortran": np.asfortranarray(rows),
+        "big-endian": rows.astype(">f8"),
+        "records": np.rec.fromarrays(rows.T),
+    }
+    np.save(tmp_path / "t.npy", saved[kind])
+    assert_same_fit(fastgd.solve(scan(tmp_path / "t.npy", 5)), fastgd.solve(X, y))

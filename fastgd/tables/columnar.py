@@ -149,11 +149,13 @@ class FeatherFile(_ArrowFile):
 
 
 class NpyFile(File):
-    """Mapped afresh for each chunk, so that pages already read do not stay resident."""
+    """Read, never mapped: touching a mapped page of a file that has shrunk kills the process."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        array = open_memmap(path, "r")
+        array = open_memmap(path, "r")  # only for its header
+        self._dtype, self._start = array.dtype, array.offset
+        self._by_columns = not array.flags.c_contiguous
         self.has_names = array.dtype.names is not None
         if array.ndim != 2 - self.has_names:
             raise ValueError(f"it holds an array of shape {array.shape}, not a table")
@@ -169,6 +171,15 @@ class NpyFile(File):
         yield Chunk((part, 0), (rows.stop - part) * self._row_bytes, partial(self._load, rows))
 
     def _load(self, rows: slice) -> pl.DataFrame:
-        array = open_memmap(self.path, "r")[rows]
-        values = np.array(array, array.dtype.newbyteorder("="), order="F")
+        n_runs = len(self.stored_names) if self._by_columns else 1
+        width = self._row_bytes // n_runs
+        runs = np.empty((n_runs, (rows.stop - rows.start) * width), np.uint8)
+        with self.path.open("rb") as file:
+            for j, run in enumerate(runs):
+                file.seek(self._start + (j * self._n_rows + rows.start) * width)
+                if file.readinto(run) < len(run):
+                    raise ValueError("it is cut short")
+        shape = (rows.stop - rows.start, -1)[: 2 - self.has_names]
+        array = runs.ravel().view(self._dtype).reshape(shape, order="F" if n_runs > 1 else "C")
+        values = np.asfortranarray(array, self._dtype.newbyteorder("="))
         return pl.from_numpy(values, self.stored_names, orient="row")
