@@ -7,7 +7,9 @@ from fastgd import losses, old_pickles, reference, schedules
 from fastgd.api.fit import Fit, load
 from fastgd.api.gradient import gradient
 from fastgd.api.minimize import Minimum, minimize
+from fastgd.api.path import PenaltyPath, penalty_path
 from fastgd.api.solve import solve
+from fastgd.api.summary import Summary
 from fastgd.errors import (
     ConvergenceWarning,
     DataWarning,
@@ -31,11 +33,14 @@ __all__ = [
     "DivergenceError",
     "Fit",
     "Minimum",
+    "PenaltyPath",
     "SeparationWarning",
+    "Summary",
     "gradient",
     "load",
     "losses",
     "minimize",
+    "penalty_path",
     "reference",
     "scan",
     "schedules",

@@ -31,6 +31,10 @@ class Progress:
         self._epoch, self._note = epoch, note
         self._show(self._unit, epoch, epoch if is_last else self._n_epochs, note)
 
+    def count(self, unit: str, done: int, total: int) -> None:
+        """Work that comes before the epochs."""
+        self._show(unit, done, total, f"pass {self._n_passes}")
+
     def begin_pass(self) -> None:
         if self.shown:
             self._n_passes += 1
@@ -44,7 +48,7 @@ class Progress:
             self._show("reading MB", done, total, f"pass {self._n_passes}, {n_rows:,} rows")
 
     def _show_pass(self, detail: str) -> None:
-        if self._epoch or self._label != "reading MB":
+        if self._epoch or self._label in ("", self._unit):
             note = f"{self._note}, pass {self._n_passes}{detail}".lstrip(", ")
             self._show(self._unit, self._epoch, self._n_epochs, note)
 

@@ -81,6 +81,25 @@ class Target:
         offsets = as_offsets(offset, n_rows, self.loss.n_scores, len(Y))
         return (Y - offsets, None) if self.loss.is_squared else (Y, offsets)
 
+    def to_judge(self, y: Data, scores: np.ndarray) -> np.ndarray:
+        """As blocks hold them, beside a model's scores. A label that was never fitted is −1."""
+        if not (n_rows := scores.shape[1]):
+            return scores
+        if self.classes is None:
+            Y = as_targets(y, n_rows).astype(np.float64, copy=False)
+            if len(Y) != len(scores):
+                raise ValueError(f"y has {len(Y)} target(s) but the model has {len(scores)}")
+            require_finite(Y[0] if len(Y) == 1 else Y.T, "y")
+            return Y if self.loss.is_squared else self.encode(Y[0])[None]
+        if (labels := as_labels(y, n_rows)).dtype.kind == "f":
+            require_finite(labels, "y")
+            if self.takes_shares and (labels % 1).any():
+                return self.encode(labels)[None]
+        codes, is_known = self.positions(labels)
+        if not is_known.any():  # such as text for numbers, which no accuracy would make plain
+            self.encode(labels)
+        return np.where(is_known, codes, -1.0)[None]
+
     def encode(self, y: np.ndarray) -> np.ndarray:
         """Each label's position among the classes, or the numbers themselves once checked."""
         classes = self.classes

@@ -201,3 +201,36 @@ def test_advice_names_flags_that_can_be_pasted(run):
     assert main(["fit", "t.csv", "--target", "y", *shlex.split(flags)]) == 0
     slow = run("fit data.csv --target calories --learning-rate 1e-9 --quiet")[2]
     assert "Raise --n-epochs, or use --learning-rate auto" in slow
+
+
+def test_score(run, tmp_path):
+    run("fit data.csv --target calories --missing drop --out model.json")
+    (tmp_path / "test.csv").write_text("kind,hours,calories\na,0,1203\nb,1,1256\nc,1,0\n")
+    status, out, _ = run("score model.json test.csv --json")
+    expected = {"rmse": 12.5**0.5, "mae": 3.5, "r2": 1 - 12.5 / 26.5**2}
+    assert (status, json.loads(out)) == (
+        0,
+        pytest.approx(expected | {"rows": 2, "rows_left_out": 1}),
+    )
+    assert "MAE               3.5" in run("score model.json test.csv")[1]
+
+
+def test_a_chosen_penalty_and_standard_errors(run):
+    fit = "fit data.csv --target calories --quiet"
+    chosen = json.loads(run(f"{fit} --l1 cv --l1 hours=0 --folds 3 --json")[1])
+    assert (chosen["l1"] > 0, chosen["l2"], chosen["standardize"]) == (True, 0, True)
+    assert "l2=" in run(f"{fit} --l2 cv --folds kind")[1]
+    assert "p-value" in run(f"{fit} --inference robust")[1]
+    summary = json.loads(run(f"{fit} --missing drop --inference classic --json")[1])["summary"]
+    assert summary["estimate"] == pytest.approx([1200, 50, 10])
+    assert "cannot be had with" in run(f"{fit} --l2 1 --inference classic")[2]
+
+
+def test_validation_by_files_or_a_fraction(run, tmp_path):
+    (tmp_path / "later.csv").write_text("hours,kind,calories\n100,a,6203\n")
+    fit = "--target calories --missing drop --json"
+    summary = json.loads(run(f"fit data.csv {fit} --validation later.csv")[1])
+    assert summary["validation_loss"] == pytest.approx(9)
+    assert json.loads(run(f"fit {fit} --validation 0.3 data.csv")[1])["rows_held_out"]
+    assert "both fitted and" in run(f"fit . {fit} --validation later.csv")[2]
+    assert "also an input" in run(f"fit data.csv {fit} --validation later.csv --out later.csv")[2]

@@ -74,3 +74,23 @@ def test_a_fit_prints_briefly_and_escapes_names():
     assert repr(fit).endswith("(18 more)")
     assert "\x1b" not in repr(fit)
     assert "&lt;b&gt;" in fit._repr_html_()
+
+
+def test_penalties(ax):
+    path = fastgd.penalty_path(*standard(noise=3))
+    assert fastgd.plot.penalties(path, ax=ax) is ax
+    np.testing.assert_allclose(lines(ax)["x4"][:, 1], path.coefs[:, 4] * path.units[4])
+    under = lines(ax.figure.axes[1])
+    np.testing.assert_array_equal(under["mean of the folds"].T, [path.values, path.cv_loss])
+    assert under[f"l1 = {path.best.l1:.3g}"][0, 0] == path.best.l1
+
+
+def test_coefficients(ax):
+    X, y = standard(d=2)
+    frame = pd.DataFrame({"$a": X[:, 0], "b": X[:, 1], "twin": X[:, 1]})
+    fit = fastgd.solve(frame, y, inference="classic")
+    fastgd.plot.coefficients(fit, ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["$a", "b", "twin"]
+    ends = ax.collections[0].get_segments()[0][:, 0]
+    np.testing.assert_allclose(ends, [fit.summary().low[1], fit.summary().high[1]])
+    assert [text.get_text() for text in ax.texts] == [" collinear"] * 2

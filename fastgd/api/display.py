@@ -10,6 +10,11 @@ from fastgd.storage import Json
 
 _SHOWN_COLUMNS = 12
 _SHOWN_TARGETS = 4
+MEASURES = {
+    **{"rmse": "RMSE", "mae": "MAE", "r2": "R²", "r2_beyond_offset": "R² beyond the offset"},
+    **{"log_loss": "log loss", "accuracy": "accuracy", "auc": "AUC"},
+    **{"deviance": "deviance", "pinball_loss": "pinball loss", "d2": "D²"},
+}
 _ENDINGS = {
     "converged": "converged",
     "max_epochs": "reached the epoch limit",
@@ -28,6 +33,22 @@ def printable(text: str) -> str:
 def headline(stop_reason: StopReason | None, n_epochs: int, metric: str, loss: float) -> str:
     epochs = f"{n_epochs} epoch{'s' * (n_epochs != 1)}"
     return f"Fit: {_ENDINGS[stop_reason]} after {epochs}, {metric} {loss:.6g}"
+
+
+def score(training_score: dict[str, Json]) -> tuple[str, str]:
+    """Its name and its value."""
+    value = training_score["value"]
+    text = f"about {value:.2f}" if training_score["is_estimate"] else f"{value:.6f}"
+    return MEASURES[training_score["name"]], text
+
+
+def penalty(l1: Json, l2: Json, standardize: bool) -> str:
+    shown = [
+        f"{name} by column" if np.ndim(strength) else f"{name}={strength:.6g}"
+        for name, strength in (("l1", l1), ("l2", l2))
+        if np.any(strength)
+    ]
+    return ", ".join(shown) + ", on standardised columns" * bool(shown and standardize)
 
 
 def terms(

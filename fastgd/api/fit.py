@@ -8,6 +8,7 @@ import numpy as np
 from fastgd import storage
 from fastgd.api import display, saved
 from fastgd.api.model import Model
+from fastgd.api.summary import Summary
 from fastgd.losses import Loss, Squared
 from fastgd.solvers.state import Path, State, StopReason
 from fastgd.storage import Json
@@ -34,6 +35,11 @@ class Fit(Model):
         loss_function: the loss that was minimised, from `fastgd.losses`.
         classes: the sorted labels, under the logistic loss.
         offset: whether it was fitted with one or, for a table, its columns.
+        l2, l1: the penalties, as given or as chosen. None for a model from 0.1.0.
+        standardize: whether they are for each standard deviation of a numeric column.
+        training_score: the `name` and `value` of `score` on the fitted rows, and whether it
+            `is_estimate`, from a sample of them.
+        inference: what `summary` is made from, if `solve` was asked for it.
     """
 
     coef: np.ndarray
@@ -49,6 +55,11 @@ class Fit(Model):
     loss_function: Loss = Squared()  # noqa: RUF009  (it is frozen)
     classes: np.ndarray | None = None
     offset: bool | tuple[str, ...] = False
+    l2: float | np.ndarray | None = None
+    l1: float | np.ndarray | None = None
+    standardize: bool = False
+    training_score: dict[str, Json] | None = None
+    inference: dict[str, Json] | None = None
 
     @classmethod
     def of(
@@ -78,6 +89,14 @@ class Fit(Model):
         """Whether the objective is within `tol` of its minimum."""
         return self.stop_reason == "converged"
 
+    def summary(self) -> Summary:
+        """Estimates, standard errors, statistics, p-values and 95% intervals."""
+        if self.inference is None:
+            raise ValueError(
+                'this fit has no standard errors: pass inference="classic" or "robust" to solve'
+            )
+        return Summary(self.inference, self.classes)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON that is exact to the bit. An earlier file is replaced whole or not at all."""
         saved.FORMAT.write(path, vars(self) | {"loss_function": saved.of_loss(self.loss_function)})
@@ -94,19 +113,24 @@ class Fit(Model):
             state = state | {"report": saved.with_new_counts(state["report"])}
         vars(self).update(state)
 
-    def _summary(self) -> tuple[str, dict[str, str], list[list[str]]]:
+    def _table(self) -> tuple[str, dict[str, str], list[list[str]]]:
         title = display.headline(
             self.stop_reason, self.n_epochs, self.loss_function.metric, self.loss
         )
         terms = display.terms(self.coef, self.intercept, self.feature_names, self.classes)
         notes = display.facts(self.report) if self.report else {}
-        return title, notes if len(notes) > 1 else {}, terms
+        notes = notes if len(notes) > 1 else {}
+        if penalty := display.penalty(self.l1, self.l2, self.standardize):
+            notes["penalty"] = penalty
+        if self.training_score:
+            title += ", " + " ".join(display.score(self.training_score))
+        return title, notes, terms
 
     def __repr__(self) -> str:
-        return display.as_text(*self._summary())
+        return display.as_text(*self._table())
 
     def _repr_html_(self) -> str:
-        return display.as_html(*self._summary())
+        return display.as_html(*self._table())
 
 
 Fit.__module__ = "fastgd"  # so that pickles give its public name
@@ -122,8 +146,13 @@ def split(params: np.ndarray) -> tuple[np.ndarray, float | np.ndarray]:
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read a file that `Fit.save` wrote."""
     model = saved.FORMAT.read(path)
-    encoding, report = model.encoding and model.encoding.as_json(), storage.to_json(model.report)
-    fields: dict[str, Json] = vars(model) | {"encoding": encoding, "report": report}
+    fields: dict[str, Json] = vars(model) | {
+        "encoding": model.encoding and model.encoding.as_json()
+    }
+    fields |= {
+        key: storage.to_json(fields[key]) for key in ("report", "training_score", "inference")
+    }
+    fields |= {key: np.array(own) for key in ("l2", "l1") if isinstance(own := fields[key], list)}
     if model.coef.ndim > 1:
         fields["intercept"] = np.array(model.intercept)
     fields["loss_function"] = saved.as_loss(model.loss_function)

@@ -6,8 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from fastgd.api import options
-from fastgd.api.warn import warn_unless_converged
+from fastgd.api import options, warn
 from fastgd.arrays import Data, as_floats, require_finite
 from fastgd.progress import Progress
 from fastgd.schedules import LearningRate
@@ -121,5 +120,5 @@ def minimize(
             watchers,
             path,
         )
-    warn_unless_converged(state, plan, _NO_PROGRESS)
+    warn.issue(warn.unless_converged(state, plan, _NO_PROGRESS))
     return result()

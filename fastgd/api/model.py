@@ -1,14 +1,17 @@
 """What fitted parameters say about new rows."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 
 import numpy as np
 
 from fastgd.api import scoring
+from fastgd.api.measures import Measures
 from fastgd.arrays import (
     Data,
+    checked_weights,
     column_names,
     frame_library,
     is_cuda,
@@ -26,7 +29,7 @@ from fastgd.sources.predictions import Predictor
 from fastgd.storage import Json
 from fastgd.tables.columns import Column, Encoding
 from fastgd.tables.reading import Reading
-from fastgd.tables.scan import Scan
+from fastgd.tables.scan import Scan, is_files, is_frame
 from fastgd.targets import Target, as_offsets
 
 _AS_FITTED = Reading()
@@ -164,22 +167,71 @@ class Model:
             )
         return Predictor(coef, intercept, self._encoder(), columns, files.reading)
 
-    def score(self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None) -> float:
+    def score(
+        self, X: Data, y: Data = None, sample_weight: Data = None, offset: Data = None
+    ) -> float:
         """Accuracy for classes, D² for a deviance or a quantile, and else the targets' mean R².
 
-        For a frame, y and `sample_weight` may be columns, and rows that lack them are left out.
+        It takes what `evaluate` does.
         """
-        scores = np.asarray(self.decision_function(X, offset))
-        if frame_library(X):
-            y, sample_weight, is_complete = targets_in(
-                X, y, sample_weight, self.classes is not None
+        name = scoring.score_name(self.loss_function)
+        return self._measures(X, y, sample_weight, offset, with_auc=False).results()[name]
+
+    def evaluate(
+        self, X: Data, y: Data = None, sample_weight: Data = None, offset: Data = None
+    ) -> dict[str, float]:
+        """The measures that suit the loss, and the numbers of `rows` and of `rows_left_out`.
+
+        They are `log_loss`, `accuracy` and `auc` for classes; `deviance` or `pinball_loss`, and
+        `d2`; or else `rmse`, `mae` and `r2`.
+
+        For a table, y and `sample_weight` may be columns, and y is by default the fitted one. Rows
+        that lack them, or that get no prediction, are left out. Files are streamed.
+        """
+        measures = self._measures(X, y, sample_weight, offset, with_auc=True)
+        return measures.results() | {"rows": measures.n_rows, "rows_left_out": measures.n_left_out}
+
+    def _measures(
+        self, X: Data, y: Data, sample_weight: Data, offset: Data, with_auc: bool
+    ) -> Measures:
+        target, k = Target(self.loss_function, self.classes), np.size(self.intercept)
+        measures = Measures(target, k // self.loss_function.n_scores, with_auc)
+        table, encoding = X.frame if isinstance(X, Scan) else X, self.encoding or {}
+        if isinstance(X, Scan) and X.target is not None and y is None:
+            y = X.target
+        elif y is None and (isinstance(X, Scan) or is_frame(X)):
+            y = encoding.get("target")
+        if is_files(X):
+            chunks = self.predictor(X, offset).with_targets(X, y, sample_weight, target)
+            for chunk in chunks:
+                measures.add(*chunk)
+        elif is_dask(table):
+            from fastgd.sources.dask import in_partitions
+
+            lazy = {"y": y, "sample_weight": sample_weight, "offset": offset}
+            for part, own in in_partitions(table, lazy, target.takes_labels):
+                part = replace(X, frame=part) if isinstance(X, Scan) else part
+                self._measure(measures, part, **own)
+        else:
+            self._measure(measures, X, y, sample_weight, offset)
+        return measures
+
+    def _measure(
+        self, measures: Measures, X: Data, y: Data, sample_weight: Data, offset: Data
+    ) -> None:
+        scores = self.decision_function(X, offset)
+        scores = scores.copy_to_host() if is_cuda(scores) else scores
+        scores, n_left_out = scores.reshape(len(scores), -1), 0
+        if frame_library(frame := X.frame if isinstance(X, Scan) else X):
+            has_score = ~np.isnan(scores[:, 0])
+            y, sample_weight, used = targets_in(
+                frame, y, sample_weight, self.classes is not None, has_score
             )
-            scores = scores if is_complete is None else scores[is_complete]
+            if used is not None:
+                scores, n_left_out = scores[used], len(used) - int(used.sum())
         require_finite(scores, "the prediction")
-        scores = scores.reshape(len(scores), -1).T
-        if self.classes is None:
-            return scoring.explained(self.loss_function, scores, y, sample_weight)
-        return scoring.accuracy(Target(self.loss_function, self.classes), scores, y, sample_weight)
+        weights = None if sample_weight is None else checked_weights(sample_weight, len(scores))
+        measures.add(scores.T, measures.target.to_judge(y, scores.T), weights, n_left_out)
 
 
 def _by_row(values: np.ndarray) -> np.ndarray:

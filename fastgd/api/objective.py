@@ -5,19 +5,23 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from fastgd.arrays import Data
+from fastgd.kernels.stream import CONSTANT_SPREAD
 from fastgd.losses import Gamma, Huber, Logistic, Loss, Poisson, Quantile, Softmax, Squared, Tweedie
 from fastgd.penalty import Penalty, Strength
+from fastgd.solvers.paths.base import Ray, Term
+from fastgd.solvers.problem import Problem
 from fastgd.storage import Json
 from fastgd.targets import Target
 
 T = TypeVar("T")
-ByColumn: TypeAlias = float | Sequence[float | None] | np.ndarray | Mapping[Any, float] | None
-"""One number, one for each column, or some by name or position, with `...` for the rest."""
+_Value: TypeAlias = float | Literal["cv"]
+ByColumn: TypeAlias = _Value | Sequence[float | None] | np.ndarray | Mapping[Any, _Value] | None
+"""One value, one for each column, or some by name or position, with `...` for the rest."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def as_loss(loss: str | Loss) -> Loss:
         name, _, number = loss.partition(":")
         if loss in _BY_NAME:
             return _BY_NAME[loss]
-        if name in _WITH_A_NUMBER and _is_a_number(number):
+        if name in _WITH_A_NUMBER and is_a_number(number):
             loss = _WITH_A_NUMBER[name](float(number))
     if not isinstance(loss, Loss):
         raise ValueError(f"loss must be from fastgd.losses, or one of {LOSS_NAMES}; got {loss!r}")
@@ -72,7 +76,7 @@ def for_coef(read: Callable[[Target], T], loss: Loss, coef: Data, trusts_shares:
     return read(Target(loss))
 
 
-def _is_a_number(text: str) -> bool:
+def is_a_number(text: str) -> bool:
     try:
         float(text)
     except ValueError:
@@ -88,12 +92,31 @@ class PenaltyOptions(NamedTuple):
 
     def before_columns(self) -> Penalty | None:
         """If it is the same for all, so that a bad value is refused before any file is read."""
-        return None if any(hasattr(each, "__len__") for each in self) else self.on(1, None)
+        is_uniform = all(isinstance(each, str) or not hasattr(each, "__len__") for each in self)
+        return self.on(1, None) if is_uniform else None
+
+    @property
+    def chosen_term(self) -> Term | None:
+        """The one that cross-validation is to choose."""
+        in_l2, in_l1 = _has_a_choice(self.l2), _has_a_choice(self.l1)
+        if in_l2 and in_l1:
+            raise ValueError('only one of l1 and l2 can be chosen by "cv": give the other a number')
+        return "l2" if in_l2 else "l1" if in_l1 else None
+
+    def ray(
+        self, fixed: Penalty, unit: Strength, n_columns: int, names: Sequence[str] | None
+    ) -> Ray:
+        term = self.chosen_term
+        assert term is not None
+        flags = _mapped(getattr(self, term), lambda value: float(_is_cv(value)))
+        direction = _by_column(term, flags, 0.0, n_columns, names)
+        return Ray(fixed, term, direction * (unit if term == "l1" else unit * unit))
 
     def on(self, n_columns: int, names: Sequence[str] | None) -> Penalty:
+        """What is to be chosen counts as zero."""
         l2, l1, lower, upper = (
-            _by_column("l2", self.l2, 0.0, n_columns, names),
-            _by_column("l1", self.l1, 0.0, n_columns, names),
+            _by_column("l2", _mapped(self.l2, _zero_if_cv), 0.0, n_columns, names),
+            _by_column("l1", _mapped(self.l1, _zero_if_cv), 0.0, n_columns, names),
             _by_column("lower", self.lower, -math.inf, n_columns, names),
             _by_column("upper", self.upper, math.inf, n_columns, names),
         )
@@ -102,6 +125,41 @@ class PenaltyOptions(NamedTuple):
             j = int(is_empty.argmax())
             raise ValueError(f"lower is above upper for column {names[j] if names else j!r}")
         return penalty
+
+
+def _is_cv(value: object) -> bool:
+    return isinstance(value, str) and value == "cv"
+
+
+def _zero_if_cv(value: object) -> object:
+    return 0.0 if _is_cv(value) else value
+
+
+def _has_a_choice(given: ByColumn) -> bool:
+    return any(map(_is_cv, given.values())) if isinstance(given, dict) else _is_cv(given)
+
+
+def _mapped(given: ByColumn, change: Callable[[object], object]) -> Data:
+    return {k: change(v) for k, v in given.items()} if isinstance(given, dict) else change(given)
+
+
+def with_a_choice(term: Term, given: ByColumn) -> ByColumn:
+    """The option for a path's own penalty. A dict may fix it for some columns."""
+    if isinstance(given, dict):
+        return given if _has_a_choice(given) else given | {...: "cv"}
+    if given is not None and not _is_cv(given):
+        raise ValueError(f"{term} is the path's own penalty, so give its strengths as values")
+    return "cv"
+
+
+def units(problem: Problem) -> np.ndarray:
+    """Each numeric column's standard deviation. It is 1 for levels, gap flags and constants."""
+    spread, encoding = problem.spread, problem.source.encoding
+    problem.require_finite(spread.variance)
+    is_numeric = spread.variance > (CONSTANT_SPREAD * spread.mean) ** 2
+    for column, span in encoding.spans if encoding else ():
+        is_numeric[span.start + (column.kind != "text") : span.stop] = False
+    return np.where(is_numeric, np.sqrt(spread.variance), 1)
 
 
 def as_plain(given: Data) -> Json:
@@ -154,5 +212,5 @@ def _number(option: str, value: Data, default: float) -> float:
     is_number = isinstance(value, float | Real) and not isinstance(value, bool)
     if is_number and (value == default or (math.isfinite(value) and (default or value >= 0))):
         return float(value)
-    wanted = "a finite number or None" if default else "a finite number, zero or more"
+    wanted = "a finite number or None" if default else 'a finite number, zero or more, or "cv"'
     raise ValueError(f"{option} must be {wanted}; got {value!r}")

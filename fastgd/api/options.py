@@ -7,14 +7,12 @@ from typing import Literal, TypeVar, cast
 
 import numpy as np
 
-from fastgd.api.fit import Fit
 from fastgd.arrays import Data, as_floats, require_finite
 from fastgd.schedules import LearningRate
 from fastgd.solvers.state import Plan, Tol
 from fastgd.sources.sampling import Sampler
 
 Choice = TypeVar("Choice", bound=str | None)
-Start = Literal["zeros", "random"] | tuple[Data, Data] | Fit
 
 METHODS = ("batch", "minibatch", "stochastic")
 SAMPLINGS = ("shuffle", "replacement", "cyclic")
@@ -102,41 +100,4 @@ def as_params(coef: Data, intercept: Data, n_columns: int, n_targets: int) -> np
     if not np.isfinite(params).all():
         require_finite(np.atleast_1d(coef), "coef")
         require_finite(np.atleast_1d(intercept), "intercept")
-    return params
-
-
-def starting_params(
-    init: Start,
-    n_columns: int,
-    n_targets: int,
-    names: Sequence[str] | None,
-    fit_intercept: bool,
-    seed: int,
-) -> np.ndarray:
-    if isinstance(init, Fit):
-        coef, old_names = init.coef, init.feature_names
-        if names and old_names:
-            if set(names) != set(old_names):
-                raise ValueError(
-                    f"init was fitted on other columns: {sorted(set(names) ^ set(old_names))}"
-                )
-            position = {name: j for j, name in enumerate(old_names)}
-            coef = coef[[position[name] for name in names]]
-        init = coef, init.intercept
-    if isinstance(init, tuple | list) and len(init) == 2:
-        try:
-            params = as_params(init[0], init[1], n_columns, n_targets)
-        except ValueError as error:
-            raise ValueError(f"init: {error}") from None
-        if not fit_intercept and params[:, -1].any():
-            raise ValueError("init has an intercept that is not zero, but fit_intercept is False")
-        return params
-    if not isinstance(init, str) or init not in ("zeros", "random"):
-        raise ValueError(
-            f'init must be "zeros", "random", (coef, intercept) or a Fit; got {init!r}'
-        )
-    params = np.zeros((n_targets, n_columns + 1))
-    if init == "random":
-        params[:] = np.random.default_rng(seed).standard_normal(params.shape)
-        params[:, -1] *= fit_intercept
     return params

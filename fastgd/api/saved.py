@@ -1,9 +1,11 @@
 """A model's saved form. A change to it needs a migration, and a sample in `tests/stored`."""
 
 from dataclasses import asdict, dataclass
+from typing import Literal
 
 import numpy as np
 
+from fastgd.api.summary import SavedInference
 from fastgd.losses import (
     EpsilonInsensitive,
     Gamma,
@@ -38,6 +40,13 @@ class SavedReport:
 
 
 @dataclass
+class SavedScore:
+    name: Literal["r2", "r2_beyond_offset", "accuracy", "d2"]
+    value: float
+    is_estimate: bool
+
+
+@dataclass
 class SavedModel:
     """The fields of `Fit`."""
 
@@ -55,6 +64,11 @@ class SavedModel:
     """Its `name`, and its fields."""
     classes: list[Label] | None
     offset: bool | tuple[str, ...]
+    l2: float | list[float] | None
+    l1: float | list[float] | None
+    standardize: bool
+    training_score: SavedScore | None
+    inference: SavedInference | None
 
     def __post_init__(self) -> None:
         coef, names = self.coef, self.feature_names
@@ -131,6 +145,7 @@ def with_new_counts(report: Json) -> Json:
 def _from_version_1(old: Json) -> Json:
     """It knew only the squared loss."""
     new = {"loss_function": {"name": "Squared"}, "classes": None, "offset": False}
+    new |= dict.fromkeys(["l2", "l1", "training_score", "inference"]) | {"standardize": False}
     return old | new | {"report": with_new_counts(old["report"])}
 
 

@@ -46,6 +46,9 @@ class Block(ABC):
     """Roughly how many gradient passes it costs to take the moments and factor them."""
     transform_values: int
     """How many values to transform at a time."""
+    weights: np.ndarray | None
+    folds: np.ndarray | None = None
+    """Each row's key, if a source was opened for cross-validation. Changed blocks have none."""
 
     @abstractmethod
     def scores(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
@@ -142,11 +145,40 @@ class Block(ABC):
         """A copy with only some columns."""
         raise self._refusal("select columns")
 
+    def with_rows(self, rows: np.ndarray) -> "Block":
+        """A copy with only some rows."""
+        raise self._refusal("select rows")
+
+    def with_weights(self, weights: np.ndarray | None) -> "Block":
+        raise self._refusal("change its weights")
+
+    def transposed(
+        self, columns: np.ndarray, centre: np.ndarray | None, scale: np.ndarray
+    ) -> np.ndarray:
+        """Some sorted columns of `(X − centre)·scale`, as the rows of a dense float64 array."""
+        X = self.with_columns(columns).take(np.arange(self.n_rows))
+        return np.ascontiguousarray(
+            ((X if centre is None else X - centre[columns]) * scale[columns]).T
+        )
+
+    def moments_of_groups(self, groups: list[np.ndarray]) -> list[Moments]:
+        """Each group is some rows that have weight, in order."""
+        raise self._refusal("select rows")
+
+    def losses(self, loss: Loss, points: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+        """For each of several points, the summed loss. Targets are averaged."""
+        sums = (self.gradient(loss, point, centre)[: self.n_targets, -1] for point in points)
+        return np.array([each.mean() for each in sums])
+
     # What losses other than the squared error need. Values by row have shape (scores, rows).
 
     @property
-    def target(self) -> np.ndarray:
+    def targets(self) -> np.ndarray:
         raise self._refusal(_OTHER_LOSSES)
+
+    @property
+    def target(self) -> np.ndarray:
+        return self.targets[0]
 
     def scores_at(
         self, point: np.ndarray, centre: np.ndarray | None, with_offset: bool = False
@@ -162,11 +194,7 @@ class Block(ABC):
 
     def products(self, centre: np.ndarray | None) -> np.ndarray:
         """The summed products of [x − centre, 1] with itself."""
-        moments, d = self.moments(), self.n_columns
-        mean = np.append(moments.mean[:d] if centre is None else moments.mean[:d] - centre, 1)
-        products = np.outer(mean, mean)
-        products[:d, :d] += moments.covariance[:d]
-        return products * moments.weight
+        return self.moments().products(centre)
 
     def reweighted(self, factors: np.ndarray) -> "Block":
         """The same rows, with their weights multiplied. X is not copied."""

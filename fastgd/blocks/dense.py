@@ -1,5 +1,7 @@
 """Rows of a C- or Fortran-ordered array."""
 
+from itertools import chain
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -7,8 +9,8 @@ from fastgd.arrays import read_only
 from fastgd.blocks.base import Transform
 from fastgd.blocks.host import HostBlock
 from fastgd.blocks.moments import Moments, Spread, about_a_row, symmetric
-from fastgd.kernels import gradient, gram, predict, softmax
-from fastgd.kernels.blas import product
+from fastgd.kernels import gradient, gram, predict, softmax, threads
+from fastgd.kernels.blas import product, serial_blas
 from fastgd.kernels.dense_steps import dense_steps
 from fastgd.kernels.gram import PANEL
 from fastgd.kernels.rows import Linear, Rows
@@ -22,6 +24,8 @@ _NARROW_BYTES = 48
 _NARROW_MIN_ROWS = 2**16  # below this, a kernel for one width is not worth compiling
 _BATCH_PART_BYTES = 2**16
 _FEW_VALUES = 2**15  # NumPy multiplies these faster than a kernel can be called
+_RUN_BYTES = 2**23  # which the last cache holds
+_MANY_COMBINATIONS, _STRIP_VALUES = 4, 2**17
 
 
 class Dense(HostBlock):
@@ -216,19 +220,47 @@ class Dense(HostBlock):
         return moments
 
     def _moments(self, sample: np.ndarray | None) -> Moments:
-        weights, d = self.weights if sample is None else None, self.n_columns
+        weights = self.weights if sample is None else None
         origin = (0 if weights is None else weights.argmax()) if sample is None else sample[0]
-        targets = np.arange(d + 1, d + 1 + self.n_targets)
+        rows = Rows(self.X, self.Y, weights)
+        return about_a_row(
+            lambda shift: self._as_moments(self._lower_products(rows, sample, shift), shift),
+            self._whole_row(int(origin)),
+        )
+
+    def _whole_row(self, row: int) -> np.ndarray:
+        return np.concatenate([self.X[row], self.Y[:, row]], dtype=np.float64)
+
+    def _as_moments(self, lower: np.ndarray, shift: np.ndarray) -> Moments:
+        (length, width), targets = lower.shape, self.n_columns + 1 + np.arange(self.n_targets)
+        last = targets if width == length else width - PANEL + targets % PANEL
+        return Moments.from_products(lower, lower[targets, np.minimum(targets, last)], shift)
+
+    def moments_of_groups(self, groups: list[np.ndarray]) -> list[Moments]:
+        """All groups visit a run of rows while it is in cache, so X is read once, in any layout."""
+        n, rows, found = self.n_rows, Rows(self.X, self.Y, self.weights), list[Moments]()
+        (length, width), n_calls = self._gram_shape(self.n_targets), 1 + self.X.nbytes // _RUN_BYTES
+        n_threads, n_runs, _ = self._split(n, length, min(8, 2**21 // (length * width)))
+        n_runs = n_runs if n_runs * len(groups) * length * width <= 2**25 else 1
+        ends, n_parts = (
+            np.arange(1, n_calls * n_runs) * n // (n_calls * n_runs),
+            n_runs * len(groups),
+        )
+        runs = zip(*(np.split(own, own.searchsorted(ends)) for own in groups), strict=True)
+        parts = list(chain.from_iterable(runs))
+        sample, cuts = np.concatenate(parts), np.cumsum([0, *map(len, parts)])
 
         def about(shift: np.ndarray) -> Moments:
-            lower = self._lower_products(Rows(self.X, self.Y, weights), sample, shift)
-            length, width = lower.shape
-            last = targets if width == length else width - PANEL + targets % PANEL
-            return Moments.from_products(lower, lower[targets, np.minimum(targets, last)], shift)
+            tiles, grams = self._gram_scratch(n_parts, n, self.n_targets)
+            for first in range(0, len(parts), n_parts):
+                bounds = cuts[first : first + n_parts + 1]
+                gram.gram_parts.across(n_threads, rows, sample, bounds, shift, tiles, grams)
+            totals = grams.reshape(n_runs, -1, length, width).sum(axis=0)
+            found[:] = (self._as_moments(lower, shift) for lower in totals)
+            return sum(found[1:], found[0])
 
-        return about_a_row(
-            about, np.concatenate([self.X[origin], self.Y[:, origin]], dtype=np.float64)
-        )
+        about_a_row(about, self._whole_row(groups[0][0]))
+        return found
 
     def products(self, centre: np.ndarray | None) -> np.ndarray:
         d, rows = self.n_columns, Rows(self.X, self.Y[:0], self.weights)
@@ -240,15 +272,12 @@ class Dense(HostBlock):
     ) -> np.ndarray:
         """As `kernels.gram` lays them out."""
         n, d, k = self.n_rows if sample is None else len(sample), self.n_columns, len(rows.y)
-        n_panels = (d + k) // PANEL + 1
-        length, width = n_panels * PANEL, min(n_panels, d // PANEL + 2) * PANEL
+        length, width = self._gram_shape(k)
         n_threads, n_parts, calls = self._split(
             n, length * (2 + width // 24), min(32, 2**21 // (length * width))
         )
-        height = min(n, 128 if n_panels > 8 else 64)
-        tiles = aligned_zeros((n_parts, n_panels, height + 1, PANEL))
-        grams = aligned_zeros((n_parts, length, width))
-        if n >= 16 * _NARROW_MIN_ROWS and n_panels == k == 1 and rows.weights is None:
+        tiles, grams = self._gram_scratch(n_parts, n, k)
+        if n >= 16 * _NARROW_MIN_ROWS and length == PANEL and k == 1 and rows.weights is None:
             for bounds in calls:
                 gram.narrow_gram_parts.across(
                     n_threads, rows, (0,) * d, bounds // 16 * 16, shift, tiles, grams
@@ -258,12 +287,52 @@ class Dense(HostBlock):
             gram.gram_parts.across(n_threads, rows, sample, bounds, shift, tiles, grams)
         return grams[0] if n_parts == 1 else grams.sum(axis=0)
 
+    def _gram_shape(self, n_targets: int) -> tuple[int, int]:
+        n_panels = (self.n_columns + n_targets) // PANEL + 1
+        return n_panels * PANEL, min(n_panels, self.n_columns // PANEL + 2) * PANEL
+
+    def _gram_scratch(
+        self, n_parts: int, n_rows: int, n_targets: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each part's tile, and its sums."""
+        length, width = self._gram_shape(n_targets)
+        height = min(n_rows, 128 if length > 8 * PANEL else 64)
+        tiles = aligned_zeros((n_parts, length // PANEL, height + 1, PANEL))
+        return tiles, aligned_zeros((n_parts, length, width))
+
+    def combination(self, factors: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+        """Many of them are a product of matrices, which is BLAS's work."""
+        (n, d), k = self.X.shape, len(factors)
+        if k < _MANY_COMBINATIONS or n > d:
+            return super().combination(factors, centre)
+        factors, sums = factors * self._row_weights(), np.empty((k, d + 1))
+        sums[:, d] = factors.sum(axis=1)
+
+        def multiply(columns: slice) -> None:
+            X = self.X[:, columns]
+            np.matmul(factors, X if centre is None else X - centre[columns], out=sums[:, columns])
+
+        width = max(64, _STRIP_VALUES // n)
+        with serial_blas(d):
+            strips = [slice(j, min(j + width, d)) for j in range(0, d, width)]
+            threads.mapped(multiply, strips, self.n_threads)
+        return sums
+
     def _copy_rows(self, rows: np.ndarray) -> np.ndarray:
         copy = np.empty((len(rows), self.n_columns), self.X.dtype)
         n_threads, _, calls = self._split(len(rows), 4 * self.n_columns + 32, 16)
         for bounds in calls:
             predict.copy_rows.across(n_threads, self.X, rows, bounds, copy)
         return copy
+
+    def transposed(
+        self, columns: np.ndarray, centre: np.ndarray | None, scale: np.ndarray
+    ) -> np.ndarray:
+        out, origin = np.empty((len(columns), self.n_rows)), 0 * scale if centre is None else centre
+        n_threads, _, calls = self._split(len(columns), 4 * self.n_rows, 16)
+        for bounds in calls:
+            predict.copy_columns.across(n_threads, self.X, columns, bounds, origin, scale, out)
+        return out
 
     def spread(self) -> Spread:
         return self._spread_of(self.X)

@@ -3,14 +3,16 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgd.arrays import Matrix, read_only, require_finite
 from fastgd.blocks.base import Block
-from fastgd.blocks.moments import Spread
-from fastgd.blocks.samples import RareFlags, Sample, by_chance, evenly_spread
+from fastgd.blocks.moments import Moments, Spread
+from fastgd.blocks.samples import Piece, RareFlags, Sample, by_chance, evenly_spread
 from fastgd.kernels import softmax
 from fastgd.kernels.blas import dots
 from fastgd.kernels.rows import Rows, SparseRows
@@ -23,6 +25,7 @@ _CALL_WORK = 2**25
 _PART_WORK = 2**16
 _CHUNK_VALUES = 2**16  # for NumPy's temporaries to stay in cache
 _DIRECTIONS_A_PASS = 16
+_COPIED_VALUES = 2**22  # at a time, where a kernel needs its rows to lie together
 
 NO_TARGETS = read_only(np.empty((0, 0)))
 _SQUARED = Squared()
@@ -128,6 +131,19 @@ class HostBlock(Block):
             np.multiply(sums[:, :-1], 0.5, out=result[start : start + size])
         return result
 
+    def losses(self, loss: Loss, points: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+        """The points pass for targets, which share each read of X."""
+        if points.shape[1] > 1 or points.size > _CHUNK_VALUES:
+            return super().losses(loss, points, centre)
+        Y = read_only(self.Y.repeat(len(points), 0))
+        offset = None if self.offset is None else read_only(self.offset.repeat(len(points), 0))
+        return self._sums(loss, Y, offset, points[:, 0], centre)[:, -1]
+
+    def moments_of_groups(self, groups: list[np.ndarray]) -> list[Moments]:
+        length = max(_COPIED_VALUES, self.n_columns**2) * self.n_rows // (self.n_values + 1) + 1
+        pieces = (np.split(rows, range(length, len(rows), length)) for rows in groups)
+        return [reduce(add, (self.with_rows(rows).moments() for rows in each)) for each in pieces]
+
     def target_spread(self) -> Spread:
         return self._spread_of(self.Y.T)
 
@@ -171,8 +187,8 @@ class HostBlock(Block):
         return type(self)(self.X[:, columns], self.Y, self.weights, self.n_threads, self.offset)
 
     @property
-    def target(self) -> np.ndarray:
-        return self.Y[0]
+    def targets(self) -> np.ndarray:
+        return self.Y
 
     def scores_at(
         self, point: np.ndarray, centre: np.ndarray | None, with_offset: bool = False
@@ -205,15 +221,16 @@ class HostBlock(Block):
 
     def sample(self, share: float, with_x: bool, rare: RareFlags | None = None) -> Sample:
         if share >= 1 and not with_x:
-            return Sample([(None, self.Y, self.weights, self.offset)])
+            return Sample([Piece(None, self.Y, self.weights, self.offset)])
         if rare is None:
             rows = evenly_spread(self.n_rows, self.weights, share)
-            return Sample([(self._copy_rows(rows) if with_x else None, *self._beside_rows(rows))])
+            X = self._copy_rows(rows) if with_x else None
+            return Sample([Piece(X, *self._beside_rows(rows))])
         flags = self.with_columns(rare.columns).X
         rows, chances = by_chance(flags, rare.chances, self.weights, share)
         Y, _, offset = self._beside_rows(rows)
         return Sample(
-            [(self._copy_rows(rows), Y, self._row_weights(rows) * share / chances, offset)]
+            [Piece(self._copy_rows(rows), Y, self._row_weights(rows) * share / chances, offset)]
         )
 
     def merged(self, groups: np.ndarray, centre: np.ndarray | None) -> Sample:
@@ -225,8 +242,8 @@ class HostBlock(Block):
         means = sums[:, :-2] / sums[:, -2:-1] + (0 if centre is None else centre)
         X, weights = self._copy_rows(rows), np.ones(len(rows)) * self._row_weights(rows)
         means = means if isinstance(X, np.ndarray) else type(X)(means)
-        merged = means, (sums[:, -1] / sums[:, -2])[None], sums[:, -2], None
-        return Sample([(X, y[None, rows].astype(np.float64), weights, None), merged])
+        merged = Piece(means, (sums[:, -1] / sums[:, -2])[None], sums[:, -2], None)
+        return Sample([Piece(X, y[None, rows].astype(np.float64), weights, None), merged])
 
     def weighted_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
         weights = np.ones(self.n_rows) * self._row_weights()

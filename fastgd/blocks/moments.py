@@ -83,6 +83,14 @@ class Moments(Spread):
         covariance = self.covariance[np.ix_(keep, columns)]
         return Moments(self.weight, self.mean[keep], self.variance[keep], covariance)
 
+    def products(self, centre: np.ndarray | None) -> np.ndarray:
+        """As `Block.products`."""
+        d = self.n_columns
+        mean = np.append(self.mean[:d] if centre is None else self.mean[:d] - centre, 1)
+        products = np.outer(mean, mean)
+        products[:d, :d] += self.covariance[:d]
+        return products * self.weight
+
     def hessian_product(self, directions: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
         """Half the MSE's Hessian times each direction, at no pass over the rows."""
         d = self.n_columns
@@ -91,6 +99,14 @@ class Moments(Spread):
         result[:, d] = dots(directions[:, :d], offset) + directions[:, d]
         result[:, :d] = product(directions[:, :d], self.covariance[:d]) + result[:, d:] * offset
         return result
+
+    def mean_squared_errors(self, params: np.ndarray) -> np.ndarray:
+        """For several sets of parameters, each with a row for each target."""
+        d, coef = self.n_columns, params[..., :-1]
+        with_x = product(coef.reshape(-1, d), self.covariance[:d]).reshape(coef.shape)
+        variance = dots(coef, with_x - 2 * self.covariance[d:]) + self.variance[d:]
+        bias = dots(coef, self.mean[:d]) + params[..., d] - self.mean[d:]
+        return np.maximum(variance, 0) + bias * bias
 
     def gradient(
         self, point: np.ndarray, centre: np.ndarray | None

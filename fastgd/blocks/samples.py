@@ -13,8 +13,15 @@ from fastgd.coded import CodedMatrix
 _ROWS_A_FLAG = 400  # with which a flag's coefficient is known about as well as a sample needs
 _FLAG_ROUNDING = 1e-6  # of its variance, which for zeros and ones follows from the mean
 
-Piece = tuple["Matrix | None", np.ndarray, np.ndarray | None, np.ndarray | None]
-"""X; and the targets, weights and offsets, with their rows along the last axis."""
+
+class Piece(NamedTuple):
+    """Some rows. In all but X, they lie along the last axis."""
+
+    X: "Matrix | None"
+    Y: np.ndarray
+    weights: np.ndarray | None
+    offset: np.ndarray | None
+    folds: np.ndarray | None = None
 
 
 @dataclass
@@ -26,14 +33,14 @@ class Sample:
 
     @property
     def n_rows(self) -> int:
-        return sum(Y.shape[1] for _, Y, _, _ in self.pieces)
+        return sum(piece.Y.shape[1] for piece in self.pieces)
 
     def take_first(self, n_rows: int) -> Piece:
         """Remove that many rows, or all that there are, and return them."""
         taken = Sample([])
         while self.pieces and (room := n_rows - taken.n_rows):
             taken.pieces.append(piece := self.pieces.pop(0))
-            if piece[1].shape[1] > room:
+            if piece.Y.shape[1] > room:
                 taken.pieces[-1] = _cut(piece, slice(room))
                 self.pieces.insert(0, _cut(piece, slice(room, None)))
         return taken.joined()
@@ -42,9 +49,7 @@ class Sample:
         if len(self.pieces) == 1:
             return self.pieces[0]
         Xs, Ys, *optional = zip(*self.pieces, strict=True)
-        weights, offset = (
-            None if each[0] is None else np.concatenate(each, -1) for each in optional
-        )
+        rest = (None if each[0] is None else np.concatenate(each, -1) for each in optional)
         if is_sparse(Xs[0]):
             from scipy.sparse import vstack
 
@@ -53,13 +58,13 @@ class Sample:
             X = Xs[0].followed_by(Xs[1:])
         else:
             X = None if Xs[0] is None else np.concatenate(Xs)
-        return X, np.concatenate(Ys, -1), weights, offset
+        return Piece(X, np.concatenate(Ys, -1), *rest)
 
 
 def _cut(piece: Piece, rows: slice) -> Piece:
-    X, Y, weights, offset = piece
-    weights, offset = (None if each is None else each[..., rows] for each in (weights, offset))
-    return None if X is None else X[rows], Y[:, rows], weights, offset
+    X, Y, *optional = piece
+    rest = (None if each is None else each[..., rows] for each in optional)
+    return Piece(None if X is None else X[rows], Y[:, rows], *rest)
 
 
 class RareFlags(NamedTuple):

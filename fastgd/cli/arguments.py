@@ -13,7 +13,7 @@ from fastgd.losses import Loss
 SOLVE_FLAGS = (
     *("method", "learning_rate", "n_epochs", "tol", "batch_size", "sampling", "init", "seed"),
     *("fit_intercept", "sample_weight", "l2", "l1", "validation", "n_threads", "checkpoint"),
-    *("loss", "offset", "lower", "upper"),
+    *("loss", "offset", "lower", "upper", "standardize", "folds", "inference"),
 )
 SCAN_FLAGS = ("target", "features", "drop", "text", "missing", "scheduler")
 READ_FLAGS = (
@@ -51,7 +51,7 @@ class _ByColumn(argparse.Action):
     ) -> None:
         name, _, number = text.rpartition("=")
         try:
-            value = float(number)
+            value = number if number == "cv" and self.dest in ("l1", "l2") else float(number)
         except ValueError:
             raise argparse.ArgumentError(self, f"{number!r} is not a number") from None
         earlier = getattr(flags, self.dest, {})
@@ -80,6 +80,10 @@ def tolerance(text: str) -> str | float | None:
     return None if word == "none" else word if word == "auto" else float(text)
 
 
+def folds(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="fastgd", description="Fit linear models to tables of any size.")
     top.add_argument("--version", action="version", version=f"fastgd {fastgd.__version__}")
@@ -89,7 +93,7 @@ def parser() -> argparse.ArgumentParser:
     files_help = "files, globs or folders: CSV, Parquet, Excel, Feather, JSON lines, LIBSVM or .npy"
 
     fit = commands.add_parser("fit", help="fit a model to files", **shared)
-    fit.add_argument("files", nargs="+", help=files_help)
+    fit.add_argument("files", nargs="*", default=[], help=files_help)
     fit.add_argument("--out", metavar="MODEL.json", help="where to save the model")
     fit.add_argument(
         "--plot", metavar="LOSS.png", help="where to save a picture of the loss by epoch"
@@ -105,7 +109,9 @@ def parser() -> argparse.ArgumentParser:
         "--offset", **several, help="a column to add to the scores; for 3 or more classes, one each"
     )
     add = fit.add_argument_group(
-        "objective", "A VALUE is a number for all columns, or COLUMN=NUMBER for some."
+        "objective",
+        "A VALUE is a number for all columns, or COLUMN=NUMBER for some. For one of --l2 and --l1, "
+        "it may be cv, to choose the number by cross-validation.",
     ).add_argument
     add("--loss", type=loss, help=f"{LOSS_NAMES} (default: squared)")
     by_column: dict[str, Any] = {"action": _ByColumn, "metavar": "VALUE"}
@@ -113,6 +119,13 @@ def parser() -> argparse.ArgumentParser:
     add("--l1", **by_column, help="the lasso penalty")
     add("--lower", **by_column, help="the least that coefficients may be")
     add("--upper", **by_column, help="the most that coefficients may be")
+    add(
+        "--standardize",
+        action=argparse.BooleanOptionalAction,
+        help="penalise numbers for each standard deviation (default: only under cv)",
+    )
+    add("--folds", type=folds, help="under cv: how many (default: 5), or the name of their column")
+    add("--inference", choices=["classic", "robust"], help="find standard errors and p-values")
     add = fit.add_argument_group("descent").add_argument
     add("--method", choices=options.METHODS, help="default: batch")
     add(
@@ -127,7 +140,12 @@ def parser() -> argparse.ArgumentParser:
     add("--sampling", choices=options.SAMPLINGS, help="default: shuffle")
     add("--init", metavar="START", help="zeros (default), random, or an earlier model's file")
     add("--fit-intercept", action=argparse.BooleanOptionalAction, help="default: yes")
-    add("--validation", type=float, metavar="FRACTION", help="hold out rows, and stop early")
+    add(
+        "--validation",
+        nargs="+",
+        metavar="FRACTION|FILE",
+        help="stop early, by a share of the rows or by other files",
+    )
     add("--seed", type=int, help="default: 0")
     add = fit.add_argument_group("running").add_argument
     add("--n-threads", type=int, metavar="N", help="default: all")
@@ -144,11 +162,19 @@ def parser() -> argparse.ArgumentParser:
     )
 
     predict.add_argument("--keep", **several, help="columns to copy to the output, such as an id")
-    either = predict.add_mutually_exclusive_group().add_argument
-    either("--offset", **several, help="the column to add to the scores (default: as fitted)")
-    either("--no-offset", action="store_true", help="predict as if the offset were 0")
 
-    for command in (fit, predict):
+    score = commands.add_parser("score", help="measure a model on files", **shared)
+    score.add_argument("model", help="a file saved by fit")
+    score.add_argument("files", nargs="+", help=files_help)
+    score.add_argument("--target", metavar="COLUMN", help="the true values (default: as fitted)")
+    score.add_argument("--sample-weight", metavar="COLUMN", help="the column of row weights")
+
+    for command in (predict, score):
+        either = command.add_mutually_exclusive_group().add_argument
+        either("--offset", **several, help="the column to add to the scores (default: as fitted)")
+        either("--no-offset", action="store_true", help="predict as if the offset were 0")
+
+    for command in (fit, predict, score):
         command.add_argument("--json", action="store_true", help="print the summary as JSON")
         command.add_argument("--quiet", action="store_true", help="show no progress")
         add = command.add_argument_group(

@@ -1,7 +1,8 @@
-"""`fastgd fit` and `fastgd predict`."""
+"""`fastgd fit`, `fastgd predict` and `fastgd score`."""
 
 import io
 import json
+import math
 import os
 import sys
 import warnings
@@ -11,6 +12,7 @@ from typing import Any
 
 import fastgd
 from fastgd.api.display import printable
+from fastgd.api.objective import is_a_number
 from fastgd.cli import arguments, messages, output, report
 
 FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
@@ -21,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _fit(flags) if flags["command"] == "fit" else _predict(flags)
+        return {"fit": _fit, "predict": _predict, "score": _score}[flags["command"]](flags)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
@@ -43,8 +45,18 @@ def _pick(flags: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
 
 
 def _fit(flags: dict[str, Any]) -> int:
-    files = fastgd.scan(flags["files"], **_pick(flags, arguments.SCAN_FLAGS + arguments.READ_FLAGS))
+    paths, held_out = flags["files"], flags.get("validation", ())
+    if held_out and is_a_number(held_out[0]):  # what follows a fraction is more files to fit
+        paths, flags["validation"], held_out = [*paths, *held_out[1:]], float(held_out[0]), ()
+    if not paths:
+        raise ValueError("name the files to fit, before any flag that takes several values")
+    files = fastgd.scan(paths, **_pick(flags, arguments.SCAN_FLAGS + arguments.READ_FLAGS))
     options, inputs = _pick(flags, arguments.SOLVE_FLAGS), list(files.paths)
+    if held_out:
+        options["validation"] = fastgd.scan(held_out, **_pick(flags, arguments.READ_FLAGS))
+        if both := set(options["validation"].paths) & set(inputs):
+            raise ValueError(f"{both.pop()} is both fitted and given to --validation")
+        inputs += options["validation"].paths
     if options.get("init", "zeros") not in ("zeros", "random"):
         inputs.append(Path(options["init"]))
         options["init"] = fastgd.load(options["init"])
@@ -59,14 +71,23 @@ def _fit(flags: dict[str, Any]) -> int:
     if draw is not None:
         draw(fit)
     facts = report.as_dict(fit)
-    print(json.dumps(facts) if "json" in flags else report.as_text(facts))
+    print(json.dumps(facts) if "json" in flags else report.as_text(fit, facts))
     for warning in caught:
-        if issubclass(warning.category, fastgd.SeparationWarning):
+        if warning.category in (fastgd.SeparationWarning, UserWarning):
             _complain(warning.message, "warning")
     for warning in caught:
         if issubclass(warning.category, fastgd.ConvergenceWarning):
             _complain(warning.message)
             return NOT_CONVERGED
+    return 0
+
+
+def _score(flags: dict[str, Any]) -> int:
+    files = fastgd.scan(flags["files"], **_pick(flags, ("target", *arguments.READ_FLAGS)))
+    offset = 0 if "no_offset" in flags else flags.get("offset")
+    measures = fastgd.load(flags["model"]).evaluate(files, None, flags.get("sample_weight"), offset)
+    finite = {name: value if math.isfinite(value) else None for name, value in measures.items()}
+    print(json.dumps(finite) if "json" in flags else report.measures_as_text(measures))
     return 0
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from fastgd.api import display
 from fastgd.api.fit import Fit
 from fastgd.losses import Loss
-from fastgd.losses.squared import r_squared
 from fastgd.storage import Json
 
 _SHOWN_COEFFICIENTS = 40
@@ -15,12 +14,18 @@ _SHOWN_COEFFICIENTS = 40
 
 def as_dict(fit: Fit) -> dict[str, Json]:
     report, loss = dict(fit.report or {}), fit.loss_function
-    variance, is_plain = report.pop("target_variance"), loss.is_squared and not fit.offset
+    del report["target_variance"]
+    score = fit.training_score or {}
     names = fit.feature_names or map(str, range(len(fit.coef)))
     return {
         "loss": fit.loss,
         "metric": loss.metric + "".join(f", {k} {v:.6g}" for k, v in _settings(loss).items()),
-        "r2": float(r_squared(fit.loss, variance)) if is_plain else None,
+        "r2": None,
+        score["name"]: score["value"],
+        "score_is_estimate": score["is_estimate"],
+        "l1": np.asarray(fit.l1).tolist(),
+        "l2": np.asarray(fit.l2).tolist(),
+        "standardize": fit.standardize,
         "classes": None if fit.classes is None else fit.classes.tolist(),
         "validation_loss": None
         if fit.validation_history is None
@@ -31,6 +36,7 @@ def as_dict(fit: Fit) -> dict[str, Json]:
         **report,
         "intercept": np.asarray(fit.intercept).tolist(),
         "coefficients": dict(zip(names, fit.coef.tolist(), strict=True)),
+        "summary": fit.summary().as_dict() if fit.inference else None,
     }
 
 
@@ -38,20 +44,34 @@ def _settings(loss: Loss) -> dict[str, float]:
     return {f.name: getattr(loss, f.name) for f in fields(loss) if f.repr and f.name != "n_classes"}
 
 
-def as_text(summary: dict[str, Json]) -> str:
+def measures_as_text(measures: dict[str, float]) -> str:
+    counts = {"rows": measures["rows"], "rows left out": measures["rows_left_out"]}
+    facts = {label: f"{count:,}" for label, count in counts.items() if count}
+    facts |= {display.MEASURES[k]: f"{v:.6g}" for k, v in measures.items() if k in display.MEASURES}
+    return "\n".join(_lines(facts))
+
+
+def _lines(facts: dict[str, Json]) -> list[str]:
+    """In ASCII, but for the user's own text."""
+    return [f"{label.replace('²', '2'):<17} {value}" for label, value in facts.items() if value]
+
+
+def as_text(fit: Fit, summary: dict[str, Json]) -> str:
     facts = {
         **display.facts(summary),
         "classes": ", ".join(map(str, summary["classes"] or ())),
         "loss": f"{summary['loss']:.6g} ({summary['metric']})",
         "validation loss": summary["validation_loss"] and f"{summary['validation_loss']:.6g}",
-        "R2": summary["r2"] is not None and f"{summary['r2']:.6f}",
+        **dict([display.score(fit.training_score or {})]),
+        "penalty": display.penalty(fit.l1, fit.l2, fit.standardize),
         "stopped": f"{summary['stop_reason']}, after epoch {summary['n_epochs']}",
     }
     terms = [("intercept", summary["intercept"]), *summary["coefficients"].items()]
     shown = terms[: _SHOWN_COEFFICIENTS + 1]
     width = max(len(name) for name, _ in shown)
-    lines = [f"{label:<17} {value}" for label, value in facts.items() if value]
-    lines.append("")
+    lines = [*_lines(facts), ""]
+    if fit.inference:
+        return "\n".join([*map(display.printable, lines), repr(fit.summary())])
     if classes := summary["classes"]:  # with two, the one column is for the second
         labels = "".join(f" {label!s:<13}" for label in classes[len(classes) == 2 :])
         lines.append(f"{'class':<{width}}  {labels}".rstrip())

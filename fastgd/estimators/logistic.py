@@ -7,6 +7,7 @@ from scipy import special
 
 from fastgd.api import options
 from fastgd.api.solve import solve
+from fastgd.api.starts import Start
 from fastgd.arrays import Data, checked_weights
 from fastgd.estimators.base import starting_params
 from fastgd.estimators.checks import checked_rows
@@ -81,7 +82,7 @@ class LogisticRegression(LinearClassifier):
             if self.class_weight is not None:
                 own = class_weights(self.class_weight, classes, np.bincount(codes, weights, k))
                 weights = own[codes] * (1 if weights is None else weights)
-            init: options.Start = "zeros"
+            init: Start = "zeros"
             if options.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__():
                 start = starting_params(self._dense_coef(), self.intercept_, k if k > 2 else 1, d)
                 init = start[:, :-1].T, start[:, -1] * bool(self.fit_intercept)

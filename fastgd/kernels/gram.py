@@ -91,16 +91,18 @@ def _pack(
         ones[i, d & 7] = 1.0
     for t in range(len(rows.y)):
         _pack_column(rows.y[t], sample, span, shift[d + t], tile, d + 1 + t)
-    _weigh(rows.weights, span, len(shift) + 1, tile)
+    _weigh(rows.weights, sample, span, len(shift) + 1, tile)
     return upcoming
 
 
 @inlined
-def _weigh(weights: np.ndarray | None, span: Span, width: int, tile: np.ndarray) -> None:
+def _weigh(
+    weights: np.ndarray | None, sample: np.ndarray | None, span: Span, width: int, tile: np.ndarray
+) -> None:
     if weights is not None:
         zero, panel_size = zeros_for(tile), tile.shape[1] * PANEL
         for i in range(span[1]):
-            root = np.sqrt(item(weights, span[0] + i))
+            root = np.sqrt(item(weights, _row(sample, span[0] + i)))
             for j in range(0, width, lanes(zero)):
                 place = (j >> 3) * panel_size + i * PANEL + (j & 7)
                 store(tile, place, load(tile, place, zero) * root)
@@ -140,7 +142,7 @@ def gram_parts(
 ) -> None:
     """Add the products of the rows between `bounds` to `grams[part]`.
 
-    With a `sample` of row numbers, which takes no weights, the bounds are positions in it.
+    With a `sample` of row numbers, the bounds are positions in it.
     """
     height = tiles.shape[2] - 1  # a spare row keeps panels in different cache sets
     for p in prange(len(bounds) - 1):

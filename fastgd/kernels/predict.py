@@ -71,3 +71,21 @@ def copy_rows(X: np.ndarray, rows: np.ndarray, bounds: np.ndarray, out: np.ndarr
     """`X[rows]` in C order, for the positions between `bounds`."""
     for p in prange(len(bounds) - 1):
         _copy(X, rows[bounds[p] : bounds[p + 1]], out[bounds[p] : bounds[p + 1]])
+
+
+@Kernel
+def copy_columns(
+    X: np.ndarray,
+    columns: np.ndarray,
+    bounds: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`((X − centre)·scale)[:, columns]`, transposed, for the positions between `bounds`."""
+    for p in prange(len(bounds) - 1):
+        for start in range(0, len(X), 8):  # a cache line of each copy at a time
+            for place in range(bounds[p], bounds[p + 1]):
+                j = columns[place]
+                for i in range(start, min(start + 8, len(X))):
+                    out[place, i] = (X[i, j] - centre[j]) * scale[j]

@@ -3,12 +3,17 @@
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import numba
+
+A = TypeVar("A")
+R = TypeVar("R")
 
 _pool_lock = threading.Lock()
 
@@ -65,3 +70,11 @@ def pool(n_threads: int) -> Iterator[bool]:
             numba.set_num_threads(before)
     finally:
         lock.release()
+
+
+def mapped(function: Callable[[A], R], items: Sequence[A], n_threads: int) -> list[R]:
+    """On Python threads, for work that lets go of the GIL, as kernels and BLAS do."""
+    if min(n_threads, len(items)) <= 1:
+        return [function(each) for each in items]
+    with ThreadPoolExecutor(min(n_threads, available())) as pool:
+        return list(pool.map(function, items))

@@ -1,10 +1,11 @@
-"""Pictures of a descent. This needs the `plot` extra.
+"""Pictures of a descent, and of its result. This needs the `plot` extra.
 
-Each function takes one result or a dict of labelled ones, draws on `ax` or new axes, and returns
-the axes.
+Each function draws on `ax` or new axes, and returns the axes. All but `penalties` take one result
+or a dict of labelled ones.
 """
 
 from fastgd.plot.curves import fit, loss
+from fastgd.plot.effects import coefficients, penalties
 from fastgd.plot.routes import function, paths
 
-__all__ = ["fit", "function", "loss", "paths"]
+__all__ = ["coefficients", "fit", "function", "loss", "paths", "penalties"]

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from fastgd.api import options
+from fastgd.api import options, starts
 from fastgd.api.fit import Fit
 from fastgd.api.objective import ByColumn, PenaltyOptions, as_fixed_loss, for_coef
 from fastgd.arrays import (
@@ -62,7 +62,7 @@ def solve(
     tol: Tol = "auto",
     batch_size: int = 256,
     sampling: str = "shuffle",
-    init: options.Start = "zeros",
+    init: starts.Start = "zeros",
     fit_intercept: bool = True,
     sample_weight: Data = None,
     offset: Data = None,
@@ -95,7 +95,9 @@ def solve(
         as_weights(sample_weight, n),
         PenaltyOptions(l2, l1, lower, upper).on(d, names),
     )
-    params = options.starting_params(init, d, k, names, fit_intercept, plan.sampler.seed)
+    if isinstance(init, Fit):
+        init = starts.by_name(init, names, None, target.classes, fit_intercept)
+    params = starts.first_params(init, d, k, fit_intercept, plan.sampler.seed)
     params = penalty.within_bounds(params)
     state, path = State(params), Path(params) if record_path else None
     # Views, so that updating them updates the state.

@@ -67,7 +67,7 @@ def _rough_fit(
 def _half_width(problem: Problem, sample: RowSample, params: np.ndarray) -> float:
     block = sample.rows.source.block
     assert block is not None
-    _, (y,), weights, _ = block.sample(1, with_x=False).joined()
+    _, (y,), weights, *_ = block.sample(1, with_x=False).joined()
     sizes, share = np.abs(block.scores_at(params, None, True)[0] - y), _share(sample, params)
     share = min(share, _most_share(problem) / 2)
     return weighted_quantile(sizes, np.ones(len(y)) if weights is None else weights, share)

@@ -22,7 +22,7 @@ from fastgd.solvers.local_hessian import can_factor_hessian, hessian_cost
 from fastgd.solvers.newton import newton
 from fastgd.solvers.problem import Problem, Solve
 from fastgd.solvers.smoothing import STAGE_TOL, smoothing
-from fastgd.solvers.state import Estimate
+from fastgd.solvers.state import Estimate, Tol
 from fastgd.solvers.stopping import StoppingRule, default_tol
 from fastgd.solvers.working_sets import INNER_TOL, working_sets
 
@@ -66,20 +66,24 @@ def _cornered(
     yield from by_stages(problem, solve, params, rule)
 
 
+def has_cheap_hessian(problem: Problem) -> bool:
+    source = problem.source
+    if problem.loss.is_squared:
+        return can_factor(source) and source.moments_cost < _AFFORDABLE
+    # A sample saves on taking a Hessian, but with levels the cost is in factoring it.
+    affordable = _FEW_PASSES if source.level_groups and source.block else _AFFORDABLE
+    return can_factor_hessian(problem) and (
+        hessian_cost(problem) < affordable
+        or problem.loss.n_scores * (source.n_columns + 1) <= _FEW
+        or (not source.level_groups and problem.sample is not None)
+    )
+
+
 def _smooth(
     hessians: Hessians, rule: StoppingRule, problem: Problem, params: np.ndarray
 ) -> Iterator[Estimate]:
     source, is_squared = problem.source, problem.loss.is_squared
-    if is_squared:
-        is_cheap = can_factor(source) and source.moments_cost < _AFFORDABLE
-    else:
-        # A sample saves on taking a Hessian, but with levels the cost is in factoring it.
-        affordable = _FEW_PASSES if source.level_groups and source.block else _AFFORDABLE
-        is_cheap = can_factor_hessian(problem) and (
-            hessian_cost(problem) < affordable
-            or params.size <= _FEW
-            or (not source.level_groups and problem.sample is not None)
-        )
+    is_cheap = has_cheap_hessian(problem)
     is_wide = source.block is not None and source.n_columns > source.n_rows
     if problem.penalty.has_corners and (is_wide or not is_cheap):
         if source.is_sparse and not is_cheap:  # a pass costs little beside factoring
@@ -113,9 +117,9 @@ def _exactly(rule: StoppingRule, problem: Problem, params: np.ndarray) -> Iterat
     return newton(problem, params, rule.tightened(INNER_TOL))
 
 
-def solved(problem: Problem, start: np.ndarray, tol: float) -> Estimate:
-    """The first estimate that is within `tol`, or else the last."""
-    return _first_within(Hessians(problem), StoppingRule(tol, problem), start)
+def solved(problem: Problem, start: np.ndarray, tol: Tol, share: float = 1.0) -> Estimate:
+    """The first estimate that is within that share of `tol`, or else the last."""
+    return _first_within(Hessians(problem), StoppingRule(tol, problem, share=share), start)
 
 
 def _first_within(hessians: Hessians, rule: StoppingRule, start: np.ndarray) -> Estimate:

@@ -44,7 +44,7 @@ def centre_of(source: Source) -> np.ndarray:
 
 
 def baseline_of(source: Source, loss: Loss) -> Baseline:
-    _, (y,), weights, offset = _glance(source, _BASELINE_ROWS, with_x=False)
+    _, (y,), weights, offset, _ = _glance(source, _BASELINE_ROWS, with_x=False)
     weights = np.ones(len(y)) if weights is None else weights
     offset = np.zeros((loss.n_scores, len(y))) if offset is None else offset
     return loss.baseline(y.astype(np.float64, copy=False), weights, offset)

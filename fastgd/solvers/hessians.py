@@ -86,7 +86,8 @@ def _options(problem: Problem) -> tuple[list[_Option | None], _Option | None]:
     source, l2 = problem.source, problem.penalty.l2
     n, d = source.n_rows, source.n_columns
     exact = _Option(source.moments_cost, factoring.exact) if can_factor(source) else None
-    if source.block is None and exact and (problem.known_moments or not source.is_sparse):
+    is_paid_for = problem.known_moments is not None and (n > d or source.block is None)
+    if exact and (is_paid_for or (source.block is None and not source.is_sparse)):
         return [], exact
     is_wide = _NARROW < d > n and n * d <= max(_MAX_DENSIFIED, source.n_values)
     if is_wide and problem.is_quadratic and np.all(l2) == np.any(l2):

@@ -31,7 +31,7 @@ def with_fitted_delta(problem: Problem) -> Problem:
         source = sample_of(source, size / source.n_rows)
     rows, block = replace(problem, source=source, progress=Progress()), source.block
     assert block is not None
-    _, (y,), weights, offset = block.sample(1, with_x=False).joined()
+    _, (y,), weights, offset, _ = block.sample(1, with_x=False).joined()
     weights = np.ones(len(y)) if weights is None else weights
     rest = y if offset is None else y - offset[0]
     spread = typical_size(rest - weighted_quantile(rest, weights, 0.5), weights)

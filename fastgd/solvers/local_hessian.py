@@ -1,6 +1,7 @@
 """The factored Hessian of a loss at one point, over all rows or a sample of them."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -67,10 +68,19 @@ class LocalHessian:
     them.
     """
 
-    def __init__(self, rows: Problem, share: float, expansion: Expansion) -> None:
+    def __init__(
+        self,
+        rows: Problem,
+        share: float,
+        expansion: Expansion,
+        of_loss: np.ndarray | None = None,
+        is_held: np.ndarray | None = None,
+    ) -> None:
+        """`of_loss` is the rows' mean Hessian, if it is known. Parameters may be held still."""
         self.rows, self.share, self.expansion = rows, share, expansion
         (k, size), penalty, centre = expansion.point.shape, rows.parameter_penalty, expansion.centre
-        matrix = rows.mean_of(expansion.hessian)
+        matrix = rows.mean_of(expansion.hessian) if of_loss is None else of_loss.copy()
+        self._of_loss, self._holds_some = of_loss, is_held is not None
         rows.require_finite(own := matrix.diagonal().copy())
         # What a column that never leaves its centre would seem to have, from rounding.
         self._constant = np.zeros((k, size))
@@ -79,12 +89,13 @@ class LocalHessian:
         self._constant = CONSTANT_SPREAD * self._constant.ravel()
         varies = (own > self._constant**2) | (penalty.l2 > 0)
         varies[size - 1 :: size] &= rows.fit_intercept
+        varies &= True if is_held is None else ~is_held.ravel()
         self.scale = scale = varies / np.sqrt(np.where(varies, own + penalty.l2, 1))
         self._spread = np.sqrt(own)
         matrix *= scale
         matrix *= scale[:, None]
         matrix.flat[:: len(scale) + 1] = varies
-        self._gauge = _gauge(scale.reshape(k, size), penalty)
+        self._gauge = None if self._holds_some else _gauge(scale.reshape(k, size), penalty)
         if self._gauge is not None:
             columns = np.arange(size)
             pairs = self._gauge.T[:, :, None] * self._gauge.T[:, None]
@@ -94,6 +105,20 @@ class LocalHessian:
         self.gram, self._is_settled = Gram(matrix, with_flat(self._basis, self._doubtful)), False
         if self.gram.condition > _ILL_CONDITIONED:
             self._drop_float32_noise()
+
+    def with_penalty(self, penalty: Penalty) -> "LocalHessian":
+        """With no pass, if it was given `of_loss`. Only a new l2 term needs a new factor."""
+        rows, old = self.rows.with_penalty(penalty), self.rows.penalty
+        if penalty.has_corners == old.has_corners and np.array_equal(penalty.l2, old.l2):
+            other = copy(self)
+            other.rows = rows
+            return other
+        return LocalHessian(rows, self.share, self.expansion, self._of_loss)
+
+    def times(self, move: np.ndarray) -> np.ndarray:
+        """The Hessian without the penalty, given as `of_loss`, times a move of the point."""
+        assert self._of_loss is not None
+        return product(self._of_loss, move.ravel()).reshape(move.shape)
 
     @property
     def _noise(self) -> np.ndarray:
@@ -115,7 +140,7 @@ class LocalHessian:
         from scipy.linalg import block_diag, orth
 
         rows, (k, size), doubtful = self.rows, self.expansion.point.shape, self._doubtful
-        if rows.loss.is_squared:
+        if rows.loss.is_squared or self._holds_some:
             return doubtful[:, :0], doubtful
         if rows.findings.collinear is None:
             own = LocalHessian(rows.changed(loss=SQUARED), 1.0, Even.like(SQUARED, self.expansion))

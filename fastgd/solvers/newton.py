@@ -44,6 +44,8 @@ def newton(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Iterator
             model.is_in_doubt = gap > allowed
         if gap <= allowed and problem.is_small:  # the bound holds for any lower point too
             here = line_search(problem, here, step)[0]
+        elif gap <= allowed:
+            problem.findings.closer = problem.params(here.point + model.corrected(here, step))
         if n_steps or gap <= allowed:
             params = problem.params(here.point)
             yield problem.estimate(params, here.objective, np.array([gap]), np.array([gain]))

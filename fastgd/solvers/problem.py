@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, wraps
 from operator import methodcaller
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from fastgd.sources.memory import sample_of
 _MOST_CANCELLATION = 1e6
 # unless passes are slow: then an error of 1e-12 of y's variance will do.
 _MOST_TERMS = 1e4
+
+T = TypeVar("T")
 
 _TARGET_ROUNDING = 1e-14  # of a score's size: none comes closer, after a sum of many terms
 _VALUE_ROUNDING = 2e-15  # of the terms that cancel in a deviance or a log loss
@@ -58,6 +60,8 @@ class Findings:
 
     has_optimum: bool = False
     """Whether it has been shown that no direction lets the objective fall for ever."""
+    closer: np.ndarray | None = None
+    """Where the step after the last would have led. No pass has been there."""
     collinear: np.ndarray | None = None
     """Directions of one row of parameters, as columns, that move no score and pay no l2."""
 
@@ -68,6 +72,16 @@ def moved(params: np.ndarray, centre: np.ndarray | None, side: int) -> np.ndarra
     if centre is not None:
         params[:, -1] += side * dots(params[:, :-1], centre)
     return params
+
+
+def _of_the_rows(find: Callable[["Problem"], T]) -> "cached_property[T]":
+    """A property that is found once, for problems that differ only in their penalty."""
+
+    @wraps(find)
+    def shared(self: "Problem") -> T:
+        return find(self) if self._original is None else getattr(self._original, find.__name__)
+
+    return cached_property(shared)
 
 
 @dataclass
@@ -82,6 +96,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         self.known_moments, self.findings = self.source.moments, Findings()
+        self._original: Problem | None = None
         self.is_quadratic = self.loss.is_squared and not self.penalty.has_corners
         self.is_small = self.source.block is not None and self.source.n_values <= _SMALL
         if self.source.n_targets > 1 and not self.loss.is_squared:
@@ -102,18 +117,26 @@ class Problem:
         other.sample = sample and sample._replace(rows=sample.rows.with_loss(loss))
         return other
 
+    def with_penalty(self, penalty: Penalty) -> "Problem":
+        """It keeps all that is known of the rows, and shares what either one learns of them."""
+        other = replace(self, penalty=penalty)
+        other.known_moments, other._original = self.known_moments, self._original or self
+        return other
+
     def with_blocks(self, change: Callable[[Block], Block]) -> "Problem":
         return self.changed(source=self.source.map(change, self.source.n_columns))
 
     def reduce(self, method: str, *args: object) -> Any:
         """One pass, which adds up that method of `Block`."""
-        self.progress.begin_pass()
-        return self.source.reduce(methodcaller(method, *args))
+        return self.total_of(methodcaller(method, *args))
 
-    def mean_of(self, task: Callable[[Block], np.ndarray]) -> np.ndarray:
+    def total_of(self, task: Callable[[Block], T]) -> T:
         """One pass."""
         self.progress.begin_pass()
-        sums = self.source.reduce(task)
+        return self.source.reduce(task)
+
+    def mean_of(self, task: Callable[[Block], np.ndarray]) -> np.ndarray:
+        sums = self.total_of(task)
         sums /= self.source.n_rows
         return sums
 
@@ -121,18 +144,21 @@ class Problem:
     def sample(self) -> "RowSample | None":
         """A copy of some of the rows."""
         source = self.source
+        if self._original is not None:
+            own = self._original.sample
+            return own and own._replace(rows=own.rows.with_penalty(self.penalty))
         if (share := sample_share(source, self.loss.n_scores * (source.n_columns + 1))) is None:
             return None
         self.progress.begin_pass()
         return RowSample(replace(self, source=sample_of(source, share), progress=Progress()), share)
 
-    @cached_property
+    @_of_the_rows
     def centre(self) -> np.ndarray | None:
         if self.sample:
             return self.sample.rows.centre
         return centre_of(self.source) if self.fit_intercept else None
 
-    @cached_property
+    @_of_the_rows
     def baseline(self) -> Baseline:
         """From a few thousand rows, as it only sets scales."""
         baseline = self.sample.rows.baseline if self.sample else baseline_of(self.source, self.loss)
@@ -184,21 +210,22 @@ class Problem:
 
     def moments(self) -> Moments:
         if self.known_moments is None:
-            self.known_moments = self.reduce("moments")
+            first = self._original
+            self.known_moments = first.moments() if first else self.reduce("moments")
         return self.known_moments
 
-    @cached_property
+    @_of_the_rows
     def spread(self) -> Spread:
         """Of the columns of X."""
         known = self.known_moments or self.source.spread
         return self.reduce("spread") if known is None else known[: self.source.n_columns]
 
-    @cached_property
+    @_of_the_rows
     def target_spread(self) -> Spread:
         known = self.known_moments or self.source.spread
         return self.reduce("target_spread") if known is None else known[self.source.n_columns :]
 
-    @cached_property
+    @_of_the_rows
     def density(self) -> np.ndarray:
         """The share of the weight that stores each column."""
         if not self.source.level_groups:
@@ -208,7 +235,7 @@ class Problem:
             density[group] = self.spread.mean[group]
         return density
 
-    @cached_property
+    @_of_the_rows
     def float32_rounding(self) -> np.ndarray:
         """Each column's, as a root mean square."""
         return np.sqrt(self.reduce("float32_rounding") / self.source.n_rows)
@@ -244,12 +271,12 @@ class Problem:
         error = _TARGET_ROUNDING * np.abs(scores).max()
         return curvature * error * (error if self.loss.smoothed(scale) is self.loss else scale)
 
-    def moments_suffice(self, params: np.ndarray, mse: np.ndarray) -> bool:
+    def moments_suffice(self, params: np.ndarray, mse: np.ndarray, is_exact: bool = False) -> bool:
         """Whether rounding leaves the moments enough digits of this MSE."""
         variance = self.target_spread.variance
         terms = dots(np.abs(params[:, :-1]), np.sqrt(self.spread.variance)) ** 2 + variance
         limit = _MOST_CANCELLATION * mse
-        if self.source.block is None:
+        if self.source.block is None and not is_exact:
             limit = np.maximum(limit, _MOST_TERMS * variance)
         return bool((terms <= limit).all())
 

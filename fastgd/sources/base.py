@@ -11,6 +11,7 @@ import numpy as np
 from fastgd.arrays import Data
 from fastgd.blocks.base import Block
 from fastgd.blocks.moments import Moments, Spread
+from fastgd.folds import ByFold
 from fastgd.progress import Progress
 from fastgd.sources.journal import Journal
 from fastgd.sources.sampling import Sampler
@@ -33,6 +34,7 @@ class Given(NamedTuple):
     y: Data = None
     sample_weight: Data = None
     offset: Data = None
+    folds: Data = None
 
 
 class Access(NamedTuple):
@@ -51,6 +53,8 @@ class Access(NamedTuple):
     encoding: Encoding | None = None
     n_columns: int | None = None
     """These two are those of a fit, if the rows are to judge it."""
+    n_folds: int = 0
+    """How many to draw, for cross-validation, if rows are not given their own."""
 
 
 class Source(ABC):
@@ -62,6 +66,10 @@ class Source(ABC):
     """Of all rows, if opening the source took a pass anyway."""
     spread: Spread | None = None
     """Of X and then y, if that pass could not afford the moments."""
+    fold_moments: ByFold[Moments] | None = None
+    """If that pass took them."""
+    mean_weight: float | None = None
+    """Of the weights as they were given, if any were."""
     held_out: "Source | None" = None
     origin: "Source | None" = None
     """That it is a sample of. Errors must name the rows there."""
@@ -91,8 +99,9 @@ class Source(ABC):
         """How many values a row stores, on average."""
         return -(-self.n_values // self.n_rows)
 
-    def know(self, moments: Moments) -> None:
+    def know(self, moments: Moments, by_fold: ByFold[Moments] | None = None) -> None:
         """Keep what opening it has found, which may lack covariances."""
+        self.fold_moments = by_fold
         self.spread = moments = replace(moments, weight=self.n_rows)
         self.moments = moments if moments.n_columns else None
 

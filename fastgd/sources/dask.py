@@ -1,21 +1,38 @@
 """Dask arrays and dataframes. A pass is one round, in which workers send back sums."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import dask
 import dask.array as da
 import numpy as np
 
-from fastgd.arrays import NO_WEIGHT, Data, Matrix, as_floats, checked_weights, is_dask
+from fastgd.arrays import (
+    NO_WEIGHT,
+    Data,
+    Matrix,
+    as_floats,
+    checked_weights,
+    is_dask,
+    named_columns,
+)
 from fastgd.blocks.base import Block
 from fastgd.blocks.moments import MAX_MOMENT_ORDER
+from fastgd.blocks.samples import Piece
 from fastgd.errors import RowError
-from fastgd.progress import Progress
+from fastgd.folds import drawn
 from fastgd.sources import learning
 from fastgd.sources.base import BATCH_ONLY, Access, Given, Source, T
 from fastgd.sources.frames import Roles, counting_all_rows
-from fastgd.sources.memory import block_of, checked_matrix, chunk_moments, on_rows, takes_moments
+from fastgd.sources.memory import (
+    as_folds,
+    block_of,
+    checked_matrix,
+    chunk_census,
+    on_rows,
+    takes_fold_moments,
+    takes_moments,
+)
 from fastgd.sources.partitions import as_cut, as_lazy, by_rows, is_frame, recut
 from fastgd.sources.totals import Census, Total
 from fastgd.tables.columns import Encoding
@@ -29,7 +46,7 @@ _FIRST_ROWS = 1000
 _CHANGED = "X or y changed between two passes: persist them first"
 
 PartTask = Callable[[Data, dict[str, Data]], T | None]
-"""It gets a partition of X, and the same rows of y, and of any sample_weight and offset."""
+"""It gets a partition of X, and the same rows of y, and of any weights, offsets and folds."""
 Read = Callable[[Data, dict[str, Data]], tuple[Matrix, Beside, np.ndarray | None, dict[str, int]]]
 """From those to the rows to fit, their flags among all rows, and the counts of gaps."""
 
@@ -41,8 +58,9 @@ class _Misaligned(RowError):
 class _Rounds:
     """They run on the current client, or else on Dask's local scheduler."""
 
-    def __init__(self, X: Data, vectors: dict[str, Data], progress: Progress) -> None:
-        self._X, self._vectors, self._progress = X, vectors, progress
+    def __init__(self, X: Data, vectors: dict[str, Data], access: Access) -> None:
+        self._X, self._vectors, self._progress = X, vectors, access.progress
+        self._folds, self.has_weights = (access.n_folds, access.seed), "sample_weight" in vectors
         self._parts, self._is_aligned = as_cut(X, list(vectors.values())), False
 
     def opening(self, task: PartTask[T]) -> Total[T]:
@@ -60,7 +78,8 @@ class _Rounds:
         return total
 
     def run(self, task: PartTask[T]) -> Total[T]:
-        totals = list(map(dask.delayed(partial(_on_part, task, list(self._vectors))), self._parts))
+        on_part = dask.delayed(partial(_on_part, task, list(self._vectors), *self._folds))
+        totals = [on_part(place, part) for place, part in enumerate(self._parts)]
         while len(totals) > 1:  # a fixed tree, so that the answer does not depend on the workers
             groups = (totals[i : i + _FAN_IN] for i in range(0, len(totals), _FAN_IN))
             totals = [dask.delayed(_merge)(*group) for group in groups]
@@ -75,12 +94,13 @@ class DaskSource(Source):
             raise ValueError(NO_WEIGHT)
         super().__init__(census.n_fitted, n_columns)
         self._rounds, self._read, self._n_all_rows = rounds, read, total.n_rows
-        self._mean_weight, self.n_threads = census.fitted.weight / self.n_rows, access.n_threads
+        self.mean_weight = census.fitted.weight / self.n_rows if rounds.has_weights else None
+        self.n_threads = access.n_threads
         target = access.target
         self.target = target.with_labels(census.labels) if target.needs_classes else target
 
     def reduce(self, task: Callable[[Block], T]) -> T:
-        on_block = partial(on_rows, task, self._mean_weight, 1)
+        on_block = partial(on_rows, task, self.mean_weight, 1)
         total = self._rounds.run(partial(_on_block, on_block, self._read, self.target))
         if total.error and not isinstance(total.error, _Misaligned):
             raise ValueError(str(total.error))
@@ -102,12 +122,13 @@ def open_dask(given: Given, access: Access) -> Source:
         )
     X = by_rows(X, "X")
     _require_room(X.shape[1])
-    rounds = _Rounds(X, _lazily(values, access), access.progress)
-    total = rounds.opening(partial(_count, _as_it_is, access.target, True))
+    rounds = _Rounds(X, _lazily(values, access), access)
+    by_fold = takes_fold_moments(access, X.shape[1])
+    total = rounds.opening(partial(_count, _as_it_is, access.target, True, by_fold))
     source = DaskSource(rounds, _as_it_is, total, X.shape[1], access)
     assert total.value is not None
     assert total.value.fitted is not None
-    source.know(total.value.fitted)
+    source.know(total.value.fitted, total.value.fold_moments(None))
     return source
 
 
@@ -136,20 +157,21 @@ def _open_frame(scan: Scan, roles: Roles, values: dict[str, Data], access: Acces
     for role, names in roles.named.items():
         values[role] = frame[[labels[name] for name in names] if names[1:] else labels[names[0]]]
     X = frame[[labels[name] for name in roles.encoding.names]]
-    table = _Table(_Rounds(X, _lazily(values, access), access.progress), roles, access.target)
+    table = _Table(_Rounds(X, _lazily(values, access), access), roles, access)
     encoding, n_rows, census, _, kept = learnt = roles.learn(table)
     assert census.fitted is not None
     read, total = partial(_encoded, roles, encoding), Total(n_rows, census)
     source = DaskSource(table.rounds, read, total, encoding.n_features, access)
     source.n_values = source.n_rows * encoding.row_values
-    source.know(census.fitted if kept is None else census.fitted.of_columns(kept))
+    moments = census.fitted if kept is None else census.fitted.of_columns(kept)
+    source.know(moments, census.fold_moments(kept))
     roles.describe(source, learnt, float(census.fitted.variance[-1]))
     return source
 
 
 class _Table:
-    def __init__(self, rounds: _Rounds, roles: Roles, target: Target) -> None:
-        self.rounds, self._roles, self._target = rounds, roles, target
+    def __init__(self, rounds: _Rounds, roles: Roles, access: Access) -> None:
+        self.rounds, self._roles, self._access = rounds, roles, access
 
     def survey(self, encoding: Encoding) -> Total[Census]:
         return self.rounds.opening(partial(_survey, self._roles, encoding))
@@ -157,18 +179,24 @@ class _Table:
     def count(self, encoding: Encoding) -> Total[Census]:
         is_full = not encoding.texts or takes_moments(encoding.n_features, np.inf)
         read = partial(_encoded, self._roles, encoding)
-        return self.rounds.opening(partial(_count, read, self._target, is_full))
+        by_fold = takes_fold_moments(self._access, encoding.n_features)
+        return self.rounds.opening(partial(_count, read, self._access.target, is_full, by_fold))
 
 
-def _on_part(task: PartTask[T], names: list[str], part: tuple[Data, ...]) -> Total[T]:
+def _on_part(
+    task: PartTask[T], names: list[str], n_folds: int, seed: int, place: int, part: tuple[Data, ...]
+) -> Total[T]:
     n = part[0].shape[0]
     if any(vector.shape[0] != n for vector in part):
         return Total(n, error=_Misaligned(0, "X and y changed between two passes, from"))
     if n == 0:
         return Total()
+    given = dict(zip(names, part[1:], strict=True))
+    if n_folds:
+        given["folds"] = drawn(n, n_folds, [seed, place])
     try:
         with np.errstate(all="ignore"):
-            return Total(n, task(part[0], dict(zip(names, part[1:], strict=True))))
+            return Total(n, task(part[0], given))
     except RowError as error:
         return Total(n, error=error)
 
@@ -176,7 +204,8 @@ def _on_part(task: PartTask[T], names: list[str], part: tuple[Data, ...]) -> Tot
 def _as_it_is(X: Data, given: dict[str, Data]) -> tuple[Matrix, Beside, None, dict[str, int]]:
     if (weights := given.get("sample_weight")) is not None:
         weights = checked_weights(as_floats(weights, "sample_weight").ravel(), X.shape[0])
-    return checked_matrix(X), Beside(given["y"], weights, given.get("offset")), None, {}
+    folds = as_folds(given["folds"], X.shape[0]) if "folds" in given else None
+    return checked_matrix(X), Beside(given["y"], weights, given.get("offset"), folds), None, {}
 
 
 def _parsed(roles: Roles, part: Data, given: dict[str, Data]) -> tuple[Parsed, Encoder]:
@@ -205,25 +234,27 @@ def _encoded(
 def _on_block(
     task: Callable[..., T | None], read: Read, target: Target, part: Data, given: dict[str, Data]
 ) -> T | None:
-    X, (y, weights, offset), rows, _ = read(part, given)
+    X, (y, weights, offset, folds), rows, _ = read(part, given)
     if X.shape[0] == 0:
         return None
     with counting_all_rows(rows):
         Y, offset = target.read(y, offset, X.shape[0])
-    return task(X, Y, weights, offset)
+    return task(Piece(X, Y, weights, offset, folds))
 
 
-def _count(read: Read, target: Target, is_full: bool, part: Data, given: dict[str, Data]) -> Census:
-    X, (y, weights, offset), rows, missing = read(part, given)
-    census = Census(n := X.shape[0], missing=missing)
-    if n == 0:
+def _count(
+    read: Read, target: Target, is_full: bool, by_fold: bool, part: Data, given: dict[str, Data]
+) -> Census:
+    X, (y, weights, offset, folds), rows, missing = read(part, given)
+    census = Census(missing=missing)
+    if (n := X.shape[0]) == 0:
         return census
     with counting_all_rows(rows):
         if target.needs_classes:
             census.labels, y = labels_in(as_labels(y, n)), np.zeros(n)
         else:
             (y,), _ = target.read(y, offset, n)
-        census.fitted = chunk_moments(X, y, weights, 1, is_full)
+        census += chunk_census(Piece(X, y[None], weights, None, folds), 1, is_full, by_fold)
         if census.fitted is None or not np.isfinite(census.fitted.mean).all():
             block_of(X, y[None], None, 1).require_finite()
     return census
@@ -232,6 +263,26 @@ def _count(read: Read, target: Target, is_full: bool, part: Data, given: dict[st
 def _merge(*totals: Total[T]) -> Total[T]:
     with np.errstate(all="ignore"):
         return sum(totals, Total())
+
+
+def in_partitions(
+    X: Data, given: dict[str, Data], takes_labels: bool
+) -> Iterator[tuple[Data, dict[str, Data]]]:
+    """Each partition of X, brought here in turn, with the same rows of whatever has rows."""
+    lazy = {
+        role: as_lazy(each, role, takes_labels)
+        for role, each in given.items()
+        if not (
+            each is None
+            or np.isscalar(each)
+            or (role == "offset" and named_columns(each, (), role))
+        )
+    }
+    X = X if is_frame(X) else by_rows(X, "X")
+    for part in recut(X, lazy) if lazy else as_cut(X, []):
+        rows, *values = part.compute()
+        if rows.shape[0]:
+            yield rows, given | dict(zip(lazy, values, strict=True))
 
 
 def predict_lazily(

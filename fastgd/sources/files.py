@@ -13,6 +13,7 @@ from fastgd.blocks import coded
 from fastgd.blocks.base import Block
 from fastgd.blocks.moments import MAX_MOMENT_ORDER, Moments
 from fastgd.blocks.samples import Piece, Sample
+from fastgd.folds import ByFold
 from fastgd.lazy import cached_property
 from fastgd.sources.base import BATCH_ONLY, Source, T
 from fastgd.sources.memory import MemorySource, block_of, on_rows
@@ -55,13 +56,14 @@ class FileSource(Source):
         n_rows: int,
         known: Moments | float,
         is_held_out: bool = False,
+        by_fold: ByFold[Moments] | None = None,
     ) -> Source:
-        """`known` is at least their weight. Rows that fit in memory, with no moments, go there."""
+        """`known` is at least their weight. Rows that fit in memory go there, if needed."""
         weight = known.weight if isinstance(known, Moments) else known
         source = cls(passes, layout, n_rows, weight, is_held_out)
         if isinstance(known, Moments):
-            source.know(known)
-        if source.moments is None and source._is_small and not is_held_out:
+            source.know(known, by_fold)
+        if (source.moments is None or layout.has_folds) and source._is_small and not is_held_out:
             return _Loaded(source)
         return source
 
@@ -76,7 +78,7 @@ class FileSource(Source):
             texts = max(len(layout.encoding.texts), layout.row_values - layout.encoding.n_numbers)
             shape = n_rows, self.n_columns, layout.encoding.n_numbers, texts
             self.moments_cost = coded.moments_cost(*shape)
-        self._mean_weight = weight / n_rows
+        self.mean_weight = weight / n_rows if layout.special.weight else None
         self._n_buffers = -(-n_rows * (layout.row_values + 2) // BUFFER_VALUES)
         self._is_small = self._n_buffers == 1 and passes.cluster is None
 
@@ -90,7 +92,7 @@ class FileSource(Source):
             return self._in_memory.reduce(task)
         passes, layout = self._passes, self._layout
         n_readers, n_threads = share_threads(passes, layout)
-        on_piece = partial(on_rows, task, self._mean_weight, n_threads)
+        on_piece = partial(on_rows, task, self.mean_weight, n_threads)
         work = Gather(
             rows_to_gather(layout), partial(_on_chunks, on_piece, layout, self._is_held_out)
         )
@@ -127,12 +129,12 @@ class FileSource(Source):
         passes.access.progress.begin_pass()
         for piece in self._pieces(rng):
             waiting.pieces.append(piece)
-            n_seen += piece[1].shape[1]
+            n_seen += piece.Y.shape[1]
             while waiting.n_rows >= size or (waiting.n_rows and n_seen == self.n_rows):
-                X, Y, weights, offset = waiting.take_first(size)
+                X, Y, weights, offset, folds = waiting.take_first(size)
                 assert X is not None
-                weights = None if weights is None else weights / self._mean_weight
-                yield block_of(X, Y, weights, self.n_threads, offset)
+                weights = None if weights is None else weights / self.mean_weight
+                yield block_of(X, Y, weights, self.n_threads, offset, folds)
             passes.access.progress.read(
                 passes.megabytes * n_seen // self.n_rows, passes.megabytes, n_seen
             )
@@ -176,7 +178,9 @@ class _Loaded(MemorySource):
 
     def __init__(self, files: FileSource) -> None:
         super().__init__(files._in_memory.block)
-        self._files = files
+        self._files, self.mean_weight = files, files.mean_weight
+        if files._layout.n_folds:  # they are drawn again, as they would be for a frame
+            self.block.folds = None
 
     def close(self) -> None:
         self._files.close()
@@ -191,4 +195,4 @@ def _piece(layout: Layout, is_held_out: bool, split: Split) -> Piece:
 def _on_chunks(
     task: Callable[..., T | None], layout: Layout, is_held_out: bool, splits: list[Split]
 ) -> T | None:
-    return task(*Sample([_piece(layout, is_held_out, split) for split in splits]).joined())
+    return task(Sample([_piece(layout, is_held_out, split) for split in splits]).joined())

@@ -1,6 +1,5 @@
 """pandas, polars and Arrow frames as a source. Partitions of a Dask frame are parsed here too."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -11,17 +10,25 @@ from fastgd.arrays import NO_TARGET, Data, as_floats, as_weights, checked_weight
 from fastgd.blocks.host import HostBlock
 from fastgd.blocks.moments import Spread
 from fastgd.errors import RowError, not_numbers
+from fastgd.folds import keys_of
 from fastgd.sources import learning
 from fastgd.sources.base import Access, Given, Source
 from fastgd.sources.learning import Learnt
-from fastgd.sources.memory import MemorySource, block_of, held_out_rows, n_held_out, open_memory
+from fastgd.sources.memory import (
+    MemorySource,
+    block_of,
+    held_out_rows,
+    mean_weight,
+    n_held_out,
+    open_memory,
+)
 from fastgd.sources.totals import Census, Total
 from fastgd.tables.columns import Column, Encoding
 from fastgd.tables.encoder import Encoder, as_frame
 from fastgd.tables.frames import Frame
 from fastgd.tables.names import Name
 from fastgd.tables.reading import Reading
-from fastgd.tables.rows import Beside, Parsed
+from fastgd.tables.rows import Beside, Parsed, gaps_in
 from fastgd.tables.scan import Scan
 
 _CHEAP_MOMENTS = 5.5  # passes: up to this, least squares takes them whatever else is known
@@ -33,7 +40,7 @@ class Roles(NamedTuple):
     encoding: Encoding
     """With only their kinds, unless it is that of an earlier fit."""
     named: dict[str, list[str]]
-    """Those that give y, sample_weight or offset."""
+    """Those that give y, sample_weight, offset or folds."""
     named_as_text: list[str]
     reading: Reading
     is_new: bool
@@ -51,11 +58,12 @@ class Roles(NamedTuple):
             "y": [y] if isinstance(y, int) else _names_in(y, takes_labels),
             "sample_weight": _names_in(given.sample_weight, False),
             "offset": _names_in(given.offset, False),
+            "folds": _names_in(given.folds, True),
         }
         named = {role: list(map(frame.find, names)) for role, names in wanted.items() if names}
         for role, names in named.items():
             for column in frame.declared(names, scan.reading):
-                if column.kind != "number" and not (takes_labels and role == "y"):
+                if column.kind != "number" and not _holds_labels(role, takes_labels):
                     raise ValueError(not_numbers(column.name, column.kind, role == "y"))
         if fitted is not None:
             frame.require(fitted.names)
@@ -71,7 +79,7 @@ class Roles(NamedTuple):
         return cls(encoding, named, text, scan.reading, True, takes_labels)
 
     def beside(self, given: dict[str, Data], n_rows: int) -> tuple[Beside, dict[str, np.ndarray]]:
-        """y, sample_weight and offset as arrays; and their gaps."""
+        """All but X as arrays; and their gaps."""
         beside, gaps = _as_beside(given, n_rows, self.reading, self.takes_labels)
         return beside, {", ".join(self.named.get(role, [role])): gaps[role] for role in gaps}
 
@@ -90,7 +98,7 @@ class Roles(NamedTuple):
 
 
 def targets_in(
-    X: Data, y: Data, sample_weight: Data, takes_labels: bool
+    X: Data, y: Data, sample_weight: Data, takes_labels: bool, among: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
     """A frame's y and weights, for the rows that have both; and flags for those, unless all do."""
     frame, given = as_frame(X), {"y": y, "sample_weight": sample_weight}
@@ -100,8 +108,14 @@ def targets_in(
     if y is None:
         raise ValueError(NO_TARGET)
     beside, gaps = _as_beside(given, frame.n_rows, Reading(), takes_labels)
+    if among is not None and not among.all():
+        gaps["X"] = ~among
     rows = ~np.logical_or.reduce(list(gaps.values())) if gaps else None
     return *beside.of(rows)[:2], rows
+
+
+def _holds_labels(role: str, takes_labels: bool) -> bool:
+    return role == "folds" or (takes_labels and role == "y")
 
 
 def _names_in(given: Data, is_labels: bool) -> list[str]:
@@ -117,31 +131,19 @@ def _as_beside(
     for role, values in given.items():
         if values is None:
             continue
-        is_labels = takes_labels and role == "y" and not isinstance(values, np.ma.MaskedArray)
+        is_labels = _holds_labels(role, takes_labels) and not isinstance(values, np.ma.MaskedArray)
         array = np.asarray(values) if is_labels else as_floats(values, role)
         array = np.full(n_rows, array) if array.ndim == 0 and role != "y" else array
         if array.shape[:1] != (n_rows,):
             has = len(array) if array.ndim else "none"
             raise ValueError(f"X has {n_rows} rows but {role} has {has}")
-        if (is_gap := _gaps_in(array, reading)).any():
+        if (is_gap := gaps_in(array, reading)).any():
             gaps[role] = is_gap.reshape(n_rows, -1).any(axis=1)
         if role == "sample_weight":
             array = np.where(is_gap, 0, array) if role in gaps else array
             array = checked_weights(array[:, 0] if array.shape[1:] == (1,) else array, n_rows)
-        arrays[role] = array
-    return Beside(arrays["y"], arrays.get("sample_weight"), arrays.get("offset")), gaps
-
-
-def _gaps_in(values: np.ndarray, reading: Reading) -> np.ndarray:
-    if values.dtype.kind in "fiub":
-        is_gap = np.isnan(values) if values.dtype.kind == "f" else np.zeros(values.shape, bool)
-        return is_gap | np.isin(values, markers) if (markers := reading.missing_numbers) else is_gap
-    pandas = sys.modules.get("pandas")  # only it has gaps other than None
-    is_gap = pandas.isna(values) if pandas else np.equal(values, np.array(None))
-    if values.dtype.kind in "OU":
-        there = np.where(is_gap, "", values) if is_gap.any() else values
-        is_gap = np.logical_or.reduce([there == marker for marker in ("", *reading.na)])
-    return is_gap
+        arrays[role] = keys_of(array.ravel()) if role == "folds" else array
+    return Beside(arrays["y"], *map(arrays.get, ("sample_weight", "offset", "folds"))), gaps
 
 
 @contextmanager
@@ -200,7 +202,9 @@ def _if_complete(X: np.ndarray, beside: Beside, roles: Roles, access: Access) ->
         return source
     assert block is not None
     with np.errstate(all="ignore"):
-        if source.target.loss.is_squared and source.moments_cost <= _CHEAP_MOMENTS:
+        takes_its_own = access.n_folds or block.folds is not None
+        is_cheap = source.moments_cost <= _CHEAP_MOMENTS and not takes_its_own
+        if source.target.loss.is_squared and is_cheap:
             source.moments = block.moments()
             spread: Spread = source.moments
         else:
@@ -242,10 +246,10 @@ class _Table:
 
     def _block_of(self, encoding: Encoding, rows: np.ndarray | None) -> HostBlock:
         X, _ = self._encoder.encode(self._parsed.cells, encoding, rows)
-        (y, weights, offset), n = self._parsed.beside.of(rows), X.shape[0]
+        (y, weights, offset, folds), n = self._parsed.beside.of(rows), X.shape[0]
         with counting_all_rows(rows):
             Y, offset = self._target.read(y, offset, n)
-            block = block_of(X, Y, as_weights(weights, n), self._access.n_threads, offset)
+            block = block_of(X, Y, as_weights(weights, n), self._access.n_threads, offset, folds)
             if rows is not None:
                 block.require_finite()
         return block
@@ -255,7 +259,11 @@ class _Table:
         source = MemorySource(
             self._block if learnt.kept is None else self._block_of(encoding, fitted)
         )
-        source.target = self._target
+        source.target, weights = self._target, self._parsed.beside.weights
+        if weights is not None:
+            source.mean_weight = mean_weight(
+                weights[... if fitted is None else fitted], source.block
+            )
         if held is not None:
             if not held.any():
                 raise ValueError(

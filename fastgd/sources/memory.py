@@ -1,7 +1,9 @@
 """Rows in main memory or on a GPU: one block."""
 
 from collections.abc import Callable, Iterator
-from operator import methodcaller
+from dataclasses import replace
+from functools import reduce
+from operator import add, methodcaller
 
 import numpy as np
 
@@ -19,16 +21,21 @@ from fastgd.arrays import (
 from fastgd.blocks.base import Block
 from fastgd.blocks.coded import Coded
 from fastgd.blocks.dense import Dense
+from fastgd.blocks.folds import moments_by_fold
 from fastgd.blocks.host import NO_TARGETS, HostBlock
-from fastgd.blocks.moments import Moments
-from fastgd.blocks.samples import RareFlags, Sample
+from fastgd.blocks.samples import Piece, RareFlags, Sample
 from fastgd.blocks.sparse import Sparse, canonical_csr
 from fastgd.coded import CodedMatrix
-from fastgd.errors import needs_extra
+from fastgd.errors import RowError, needs_extra
+from fastgd.folds import keys_of
 from fastgd.sources.base import Access, Given, Source, T
 from fastgd.sources.sampling import Sampler
+from fastgd.sources.totals import Census
+from fastgd.tables.reading import Reading
+from fastgd.tables.rows import gaps_in
 
 _FEW_COLUMNS, _MOST_COLUMNS = 256, 2048  # whose moments take up 0.5 MB and 34 MB
+_FOLD_MOMENT_VALUES, _GIVEN_FOLDS = 2**22, 64  # the first is for all folds together
 
 
 class MemorySource(Source):
@@ -53,8 +60,9 @@ class MemorySource(Source):
 
 
 def open_memory(given: Given, access: Access) -> Source:
-    (X, y, sample_weight, offset), target = given, access.target
+    (X, y, sample_weight, offset, folds), target = given, access.target
     named_columns(offset, None, "offset")
+    named_columns(folds if isinstance(folds, str) else None, None, "folds")
     if access.on_gpu or is_cuda(X):
         if offset is not None or not target.loss.is_squared:
             raise ValueError("on a GPU, the loss must be the squared error, with no offset")
@@ -65,6 +73,7 @@ def open_memory(given: Given, access: Access) -> Source:
         target, y = target.of(y, n)
         Y, offset = target.read(y, offset, n)
         block = block_of(matrix, Y, as_weights(sample_weight, n), access.n_threads, offset)
+        block.folds = None if folds is None else as_folds(folds, n)
     if not access.held_out_share:
         source = MemorySource(block)
     elif isinstance(block, HostBlock):
@@ -72,7 +81,27 @@ def open_memory(given: Given, access: Access) -> Source:
     else:
         raise ValueError("on a GPU, validation must be (X, y), not a fraction")
     source.names, source.target = column_names(X), target
+    if sample_weight is not None and isinstance(block, HostBlock):
+        source.mean_weight = mean_weight(sample_weight, block)
     return source
+
+
+def mean_weight(given: Data, block: Block) -> float:
+    """What the given weights were divided by, to become the block's."""
+    assert block.weights is not None
+    return float(np.max(np.asarray(given, np.float64)) / block.weights.max())
+
+
+def as_folds(folds: Data, n_rows: int) -> np.ndarray:
+    """Each row's key."""
+    if (labels := np.asarray(folds)).shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"folds must be a count, or a label for each of X's {n_rows} rows; "
+            f"got shape {labels.shape}"
+        )
+    if (is_gap := gaps_in(labels := labels.ravel(), Reading())).any():
+        raise RowError(int(is_gap.argmax()), "folds is missing at")
+    return keys_of(labels)
 
 
 def open_block(
@@ -106,12 +135,16 @@ def block_of(
     weights: np.ndarray | None,
     n_threads: int,
     offset: np.ndarray | None = None,
+    folds: np.ndarray | None = None,
 ) -> HostBlock:
     """Of arrays that have been checked."""
     rest = NO_TARGETS if Y is None else Y, weights, n_threads, offset
     if isinstance(X, CodedMatrix):
-        return Coded(X, *rest)
-    return Dense(X, *rest) if isinstance(X, np.ndarray) else Sparse(X, *rest)
+        block: HostBlock = Coded(X, *rest)
+    else:
+        block = Dense(X, *rest) if isinstance(X, np.ndarray) else Sparse(X, *rest)
+    block.folds = folds
+    return block
 
 
 def sample_of(source: Source, share: float) -> Source:
@@ -123,12 +156,19 @@ def sample_of(source: Source, share: float) -> Source:
 
 def in_memory(rows: Sample, source: Source, share: float) -> Source:
     """From rows that stand for that share of the source."""
-    X, Y, weights, offset = rows.joined()
-    if weights is not None:
-        weights = weights * (len(weights) / (min(share, 1) * source.n_rows))
+    X, Y, weights, offset, _ = rows.joined()
+    factor = Y.shape[1] / (min(share, 1) * source.n_rows)
+    weights = None if weights is None else weights * factor
     sample = MemorySource(block_of(X, Y, weights, source.n_threads, offset))
+    sample.mean_weight = source.mean_weight and source.mean_weight / factor
     sample.origin = source.origin or source
     return sample
+
+
+def with_other_columns(block: Block, X: np.ndarray) -> Source:
+    """The same targets, weights and folds."""
+    assert isinstance(block, HostBlock)
+    return MemorySource(block_of(X, block.Y, block.weights, block.n_threads, None, block.folds))
 
 
 def n_held_out(n_rows: int, share: float) -> int:
@@ -156,19 +196,14 @@ def hold_out(block: HostBlock, share: float, seed: int) -> MemorySource:
 
 
 def on_rows(
-    task: Callable[[Block], T],
-    mean_weight: float,
-    n_threads: int,
-    X: Matrix,
-    Y: np.ndarray,
-    weights: np.ndarray | None,
-    offset: np.ndarray | None,
+    task: Callable[[Block], T], mean_weight: float | None, n_threads: int, piece: Piece
 ) -> T | None:
     """A task's result on one chunk of a larger source. None if nothing has weight."""
-    if X.shape[0] == 0 or (weights is not None and not weights.any()):
+    X, Y, weights, offset, folds = piece
+    if Y.shape[1] == 0 or (weights is not None and not weights.any()):
         return None
     weights = None if weights is None else weights / mean_weight
-    return task(block_of(X, Y, weights, n_threads, offset))
+    return task(block_of(X, Y, weights, n_threads, offset, folds))
 
 
 def takes_moments(n_columns: int, n_bytes: float) -> bool:
@@ -176,18 +211,28 @@ def takes_moments(n_columns: int, n_bytes: float) -> bool:
     return n_columns <= _FEW_COLUMNS or (n_columns <= _MOST_COLUMNS and 4 * n_columns**2 < n_bytes)
 
 
-def chunk_moments(
-    X: Matrix, y: np.ndarray, weights: np.ndarray | None, n_threads: int, is_full: bool = True
-) -> Moments | None:
-    """In the weights' own scale, so that chunks add up. None if nothing has weight."""
-    if len(y) == 0 or (weights is not None and not weights.any()):
-        return None
+def chunk_census(piece: Piece, n_threads: int, is_full: bool, by_fold: bool = False) -> Census:
+    """The rows' number and their moments, in the weights' own scale so that chunks add up."""
+    (X, Y, weights, _, folds), census = piece, Census(n := piece.Y.shape[1])
+    if n == 0 or (weights is not None and not weights.any()):
+        return census
     unit = 1.0 if weights is None else float(weights.mean())  # so that no product overflows
+    block = block_of(X, Y, None if weights is None else weights / unit, n_threads, None, folds)
     with np.errstate(all="ignore"):
-        block = block_of(X, y[None], None if weights is None else weights / unit, n_threads)
-        if is_full:
-            moments = block.moments()
+        if not is_full:
+            census.fitted = block.spread().beside(block.target_spread()).without_covariances()
+        elif by_fold and folds is not None:
+            census.by_fold = moments_by_fold(block)
+            for own in census.by_fold.values():
+                own.weight *= unit
+            census.fitted = replace(reduce(add, census.by_fold.values()))
         else:
-            moments = block.spread().beside(block.target_spread()).without_covariances()
-    moments.weight = len(y) * unit
-    return moments
+            census.fitted = block.moments()
+    census.fitted.weight = n * unit
+    return census
+
+
+def takes_fold_moments(access: Access, n_columns: int) -> bool:
+    """Whether the pass that opens a table should. Folds that are given may be many."""
+    is_small = (access.n_folds or _GIVEN_FOLDS) * n_columns**2 <= _FOLD_MOMENT_VALUES
+    return is_small and access.target.loss.is_squared

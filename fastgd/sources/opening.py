@@ -16,7 +16,9 @@ def open_source(given: Given, access: Access) -> Source:
         raise ValueError('device="cuda" takes arrays, not files or Dask collections')
     if isinstance(X, Source):
         if any(each is not None for each in given[1:]) or access.held_out_share:
-            raise ValueError("a Source brings its own targets, weights, offsets and held-out rows")
+            raise ValueError(
+                "a Source brings its own targets, weights, offsets, folds and held-out rows"
+            )
         return X
     if is_files(X):
         with needs_extra("files", "reading files"):

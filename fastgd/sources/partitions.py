@@ -31,7 +31,7 @@ def as_lazy(vector: Data, name: str, takes_labels: bool) -> Data:
     """Only an offset may have several columns."""
     if not is_frame(vector):
         if not isinstance(vector, da.Array):
-            is_labels = takes_labels and name == "y"
+            is_labels = name == "folds" or (takes_labels and name == "y")
             values = np.asarray(vector) if is_labels else as_floats(vector, name)
             vector = da.from_array(values, (-1,) * values.ndim if is_labels else "auto", name=False)
         vector = by_rows(vector, name)

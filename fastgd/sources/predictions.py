@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,17 +10,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastgd.arrays import Data, require_fitted_columns
-from fastgd.errors import RowError, bad_value, needs_extra
+from fastgd.errors import RowError, bad_value, needs_extra, scan_option
 from fastgd.kernels import threads
 from fastgd.lazy import cached_property
+from fastgd.sources.base import T
 from fastgd.sources.memory import block_of
 from fastgd.tables import objects
 from fastgd.tables.columns import Column, Encoding
 from fastgd.tables.encoder import Encoder, as_frame
 from fastgd.tables.frames import Frame
 from fastgd.tables.levels import MISSING_LEVEL, UNSEEN, level_of, trimmed
+from fastgd.tables.names import Name
 from fastgd.tables.reading import Reading
 from fastgd.tables.scan import Scan
+from fastgd.targets import Target
 
 if TYPE_CHECKING:
     import polars as pl
@@ -135,6 +138,30 @@ class Predictor:
         self, scan: Scan, keep: Sequence[str] = ()
     ) -> "Iterator[tuple[np.ndarray, list[pl.Series]]]":
         """For each chunk, in order: its scores, and the columns to `keep`, as they are written."""
+        return self._chunks(scan, keep, lambda _, scores, columns: (scores, columns))
+
+    def with_targets(
+        self, scan: Scan, y: Data, weight: Data, target: Target
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None, int]]:
+        """For each chunk, the scores, targets and weights of the rows that have all three.
+
+        Then how many do not.
+        """
+        if not all(isinstance(each, str | int | None) for each in (y, weight)):
+            raise ValueError("with files, y and sample_weight must be their columns")
+        if y is None and self._encoding.positional is None:
+            raise ValueError(f"name the column to judge by, with {scan_option('target', 'y')}")
+        with needs_extra("files", "scoring files"):
+            from fastgd.tables.judging import rows_to_judge
+        names = [0 if y is None else y, *[weight] * (weight is not None)]
+        return self._chunks(scan, names, partial(rows_to_judge, target, self._reading))
+
+    def _chunks(
+        self,
+        scan: Scan,
+        keep: Sequence[Name],
+        finish: "Callable[[File, np.ndarray, list[pl.Series]], T]",
+    ) -> Iterator[T]:
         with needs_extra("files", "predicting on files"):
             from fastgd.sources.passes import in_order
             from fastgd.tables.formats import Request
@@ -149,13 +176,13 @@ class Predictor:
                 jobs = (partial(self._on_chunk, encoder, kept, file, chunk) for chunk in chunks)
                 try:
                     for (scores, counts), columns in in_order(jobs, threads.available()):
-                        n_rows += counts["rows"]
                         self.counts.update(counts)
-                        yield scores, columns
+                        yield finish(file, scores, columns)
+                        n_rows += counts["rows"]
                 except RowError as error:
                     raise error.shifted(n_rows) from None
 
-    def _open(self, scan: Scan, keep: Sequence[str]) -> "list[File]":
+    def _open(self, scan: Scan, keep: Sequence[Name]) -> "list[File]":
         from fastgd.tables.libsvm import LibsvmFile
         from fastgd.tables.opening import open_files
 

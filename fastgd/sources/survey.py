@@ -13,7 +13,7 @@ from fastgd.sources import learning
 from fastgd.sources.base import BATCH_ONLY, Access, Given, Source
 from fastgd.sources.files import FileSource, rows_to_gather, share_threads
 from fastgd.sources.learning import Learnt
-from fastgd.sources.memory import chunk_moments, takes_moments
+from fastgd.sources.memory import chunk_census, takes_fold_moments, takes_moments
 from fastgd.sources.passes import Gather, Parser, Passes
 from fastgd.sources.totals import Census, Total
 from fastgd.tables.columns import Column, Encoding
@@ -27,27 +27,32 @@ from fastgd.tables.opening import open_files
 from fastgd.tables.scan import Scan
 from fastgd.targets import MAX_CLASSES, Label, Target
 
+_SMALL_MEGABYTES = 160  # the most that one buffer of rows takes up as text
+
 
 def open_scan(scan: Scan, given: Given, access: Access) -> Source:
-    _, y, weight, offset = given
+    _, y, weight, offset, folds = given
     offsets = offset if isinstance(offset, list | tuple) else [offset] * (offset is not None)
     if isinstance(y, Name) and scan.target is None:
         scan, y = replace(scan, target=y), None
-    if y is not None or not all(isinstance(name, str | int | None) for name in (weight, *offsets)):
-        raise ValueError("with files, the target, sample_weight and offset must be their columns")
+    others = [*offsets, weight, folds]
+    if y is not None or not all(isinstance(name, str | int | None) for name in others):
+        raise ValueError(
+            "with files, the target, sample_weight, offset and any folds must be their columns"
+        )
     if scan.scheduler is not None and access.by_steps:
         raise ValueError(BATCH_ONLY)
     if fitted := access.encoding:
         target = fitted.target if scan.target is None else scan.target
         scan = replace(scan, target=target, reading=scan.reading.also(fitted.na))
-    files = open_files(scan, [scan.target, *offsets, weight])
+    files = open_files(scan, [scan.target, *others])
     passes = Passes(files, scan.scheduler, access)
     with ExitStack() as on_failure:
         on_failure.callback(passes.close)
         if isinstance(files[0], LibsvmFile):
-            source = _open_sparse(scan, [weight, *offsets], passes)
+            source = _open_sparse(scan, others, passes)
         else:
-            source = _open_table(scan, offsets, weight, passes)
+            source = _open_table(scan, offsets, weight, folds, passes)
         if len(offsets) not in (0, n_scores := source.target.loss.n_scores):
             wanted = "one column" if n_scores == 1 else f"a column for each of {n_scores} classes"
             raise ValueError(f"offset must be {wanted}; got {offset!r}")
@@ -55,13 +60,16 @@ def open_scan(scan: Scan, given: Given, access: Access) -> Source:
     return source
 
 
-def _open_table(scan: Scan, offsets: Sequence[Name], weight: Name | None, passes: Passes) -> Source:
+def _open_table(
+    scan: Scan, offsets: Sequence[Name], weight: Name | None, folds: Name | None, passes: Passes
+) -> Source:
     files, first, access = passes.files, passes.files[0], passes.access
     if scan.target is None:
         raise ValueError(
             f"name the column to predict, with {scan_option('target', first.names[-1])}"
         )
-    special = [first.find(name) for name in (scan.target, *offsets, weight) if name is not None]
+    wanted = scan.target, *offsets, weight, folds
+    special = [first.find(name) for name in wanted if name is not None]
     if (fitted := access.encoding) is None:
         (names, left_out), text = scan.choose_features(files, special), {*first.find_all(scan.text)}
     else:
@@ -72,11 +80,13 @@ def _open_table(scan: Scan, offsets: Sequence[Name], weight: Name | None, passes
     kinds |= {name: Column(name, "text") for name in text}
     for name in special:
         kind, is_target = kinds[name].kind if name in kinds else None, name == special[0]
-        if kind != "number" and not (kind == "text" and is_target and access.target.takes_labels):
+        is_labels = kind == "text" and is_target and access.target.takes_labels
+        if kind != "number" and not (is_labels or (kind and folds and name == special[-1])):
             raise ValueError(f"{first.path}: {not_numbers(name, kind, is_target)}")
     left_out |= {name: learning.EMPTY for name in names if name not in kinds}
     target, *others = (kinds[name] for name in special)
-    roles = Special(target, others[: len(offsets)], None if weight is None else others[-1])
+    fold = others.pop() if folds else None
+    roles = Special(target, others[: len(offsets)], None if weight is None else others[-1], fold)
     features, width = [kinds[name] for name in names if name in kinds], len(first.names)
     encoding = fitted or Encoding(
         features, scan.reading.na, target.name, None if first.has_names else width, scan.missing
@@ -84,9 +94,10 @@ def _open_table(scan: Scan, offsets: Sequence[Name], weight: Name | None, passes
     is_typed = not fitted and all(file.is_typed for file in files)
     encoder = Encoder([*encoding.columns, *roles.columns], scan.reading, is_typed)
     request = Request.of([*encoding.columns, *others], scan.reading)
+    labelled = [target, *filter(None, [fold])]
     request = request._replace(
-        names=[*request.names, target.name],
-        numbers={*request.numbers, *[target.name] * (target.kind == "number")},
+        names=[*request.names, *(each.name for each in labelled)],
+        numbers={*request.numbers, *(each.name for each in labelled if each.kind == "number")},
     )
     table = _Table(passes, Layout(encoder, request, encoding, roles, scan.reading, *_how(access)))
     if fitted:
@@ -94,8 +105,8 @@ def _open_table(scan: Scan, offsets: Sequence[Name], weight: Name | None, passes
     return table.source(learning.learn(table, encoding, text, left_out))
 
 
-def _how(access: Access) -> tuple[Target, float, int]:
-    return access.target, access.held_out_share, access.seed
+def _how(access: Access) -> tuple[Target, float, int, int]:
+    return access.target, access.held_out_share, access.seed, access.n_folds
 
 
 def _open_sparse(scan: Scan, others: Sequence[Name | None], passes: Passes) -> Source:
@@ -125,14 +136,15 @@ def _survey_chunk(parse: Parser, layout: Layout, file: File, chunk: Chunk) -> To
     return Total(parsed.n_rows, learning.survey(parsed, layout.encoder, layout.encoding))
 
 
-def _count_chunks(layout: Layout, is_full: bool, n_threads: int, splits: list[Split]) -> Census:
+def _count_chunks(
+    layout: Layout, n_threads: int, is_full: bool, by_fold: bool, splits: list[Split]
+) -> Census:
     census = sum((Census(missing=each.missing, labels=each.labels) for each in splits), Census())
-    for name in ("fitted", "held_out"):
-        if pieces := [layout.piece(*rows) for each in splits if (rows := getattr(each, name))]:
-            X, (y,), weights, _ = Sample(pieces).joined()
-            assert X is not None
-            setattr(census, f"n_{name}", len(y))
-            setattr(census, name, chunk_moments(X, y, weights, n_threads, is_full))
+    fitted = Sample([layout.piece(*each.fitted) for each in splits]).joined()
+    census += chunk_census(fitted, n_threads, is_full, by_fold)
+    if pieces := [layout.piece(*each.held_out) for each in splits if each.held_out]:
+        held = chunk_census(Sample(pieces).joined(), n_threads, is_full)
+        census.n_held_out, census.held_out = held.n_fitted, held.fitted
     return census
 
 
@@ -159,9 +171,15 @@ class _Table:
                 layout.target.with_labels(total.value.labels)
 
         is_full = takes_moments(layout.n_features, sum(file.size for file in passes.files))
-        passes.keep_encoded(not (is_full and layout.target.loss.is_squared))
+        by_fold = takes_fold_moments(passes.access, layout.n_features)
+        is_enough = is_full and layout.target.loss.is_squared
+        if layout.has_folds:  # and small files go to memory next
+            is_enough = is_enough and by_fold and passes.megabytes > _SMALL_MEGABYTES
+        passes.keep_encoded(not is_enough)
         n_readers, n_threads = share_threads(passes, layout)
-        work = Gather(rows_to_gather(layout), partial(_count_chunks, layout, is_full, n_threads))
+        work = Gather(
+            rows_to_gather(layout), partial(_count_chunks, layout, n_threads, is_full, by_fold)
+        )
         name = f"{'moments' if is_full else 'spread'} of {layout.n_features}"
         passes.access.progress.begin_pass()
         return passes.run_on_splits(name, layout, work, n_readers, limit_classes)
@@ -184,7 +202,8 @@ class _Table:
             layout = replace(layout, held_out_encoding=encoding.with_other_levels)
             moments = moments.of_columns(kept)
             passes.keep_encoded(passes.keeps_encoded)
-        source = FileSource.open(passes, layout, census.n_fitted, moments)
+        by_fold = census.fold_moments(kept)
+        source = FileSource.open(passes, layout, census.n_fitted, moments, by_fold=by_fold)
         if held is not None:
             own = held if kept is None else held.weight
             source.held_out = FileSource.open(passes, layout, census.n_held_out, own, True)

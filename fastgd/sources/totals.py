@@ -7,6 +7,7 @@ import numpy as np
 
 from fastgd.blocks.moments import Moments
 from fastgd.errors import RowError
+from fastgd.folds import ByFold
 from fastgd.targets import Label
 
 T = TypeVar("T")
@@ -41,6 +42,7 @@ class Census:
     width: int = 0
     n_values: int = 0
     """Of sparse rows, which do not state their width."""
+    by_fold: dict[float, Moments] | None = None
 
     def __add__(self, other: "Census") -> "Census":
         """Its own sets of levels grow in place, as there may be millions."""
@@ -58,7 +60,15 @@ class Census:
             add(self.sums, other.sums),
             max(self.width, other.width),
             self.n_values + other.n_values,
+            add(self.by_fold, other.by_fold),
         )
+
+    def fold_moments(self, kept: np.ndarray | None) -> ByFold[Moments] | None:
+        """Of the columns that are `kept`, or else of all."""
+        if self.by_fold is None:
+            return None
+        pairs = self.by_fold.items()
+        return ByFold({key: own if kept is None else own.of_columns(kept) for key, own in pairs})
 
 
 def add(first: Any, second: Any) -> Any:

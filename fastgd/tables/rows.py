@@ -1,11 +1,13 @@
 """Which rows of a table are fitted, and which are held out or left out."""
 
+import sys
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgd.tables.columns import Encoding
 from fastgd.tables.encoder import Cells
+from fastgd.tables.reading import Reading
 
 
 class Beside(NamedTuple):
@@ -14,6 +16,7 @@ class Beside(NamedTuple):
     y: np.ndarray
     weights: np.ndarray | None
     offset: np.ndarray | None
+    folds: np.ndarray | None = None
 
     def of(self, rows: np.ndarray | None) -> "Beside":
         return self if rows is None else Beside(*(a if a is None else a[rows] for a in self))  # type: ignore[arg-type]
@@ -55,3 +58,18 @@ class Parsed(NamedTuple):
             return used, None
         used = np.ones(self.n_rows, bool) if used is None else used
         return used & ~self.is_held, used & self.is_held
+
+
+def gaps_in(values: np.ndarray, reading: Reading) -> np.ndarray:
+    """Of numbers or labels that were given beside a table."""
+    if values.dtype.kind in "fiub":
+        is_gap = np.isnan(values) if values.dtype.kind == "f" else np.zeros(values.shape, bool)
+        return is_gap | np.isin(values, markers) if (markers := reading.missing_numbers) else is_gap
+    if values.dtype.kind in "Mm":
+        return np.isnat(values)
+    pandas = sys.modules.get("pandas")  # only it has gaps other than None
+    is_gap = pandas.isna(values) if pandas else np.equal(values, np.array(None))
+    if values.dtype.kind in "OU":
+        there = np.where(is_gap, "", values) if is_gap.any() else values
+        is_gap = np.logical_or.reduce([there == marker for marker in ("", *reading.na)])
+    return is_gap

@@ -47,8 +47,8 @@ class Scan:
         first, left_out = headers[0], {}
         if len(set(special)) < len(special):
             raise ValueError(
-                f"{max(special, key=special.count)!r} can be only one of the target, an offset "
-                "and the weight"
+                f"{max(special, key=special.count)!r} can be only one of the target, an offset, "
+                "the weight and the folds"
             )
         dropped = set(first.find_all(self.drop))
         if self.features is None:
@@ -63,8 +63,8 @@ class Scan:
             names = list(dict.fromkeys(first.find_all(self.features)))
             if clash := set(names) & set(special):
                 raise ValueError(
-                    f"{clash.pop()!r} cannot be a feature, as it is the target, an offset or the "
-                    "weight"
+                    f"{clash.pop()!r} cannot be a feature, as it is the target, an offset, the "
+                    "weight or the folds"
                 )
         names = [name for name in names if name not in dropped and name not in left_out]
         for header in headers[1:]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastgd.arrays import Matrix
 from fastgd.blocks.moments import Moments, in_strips
+from fastgd.blocks.samples import Piece
 from fastgd.kernels import prior, stream
 from fastgd.kernels.blas import product
 from fastgd.kernels.stream import CURVED, SCALE, VARIANCE, WEIGHT
@@ -22,7 +23,7 @@ from fastgd.solvers.prior import ANCHOR_ROWS, add_stored
 from fastgd.solvers.streams.base import Chunk, Stream, StreamRule
 from fastgd.solvers.streams.weak import weak_turn
 from fastgd.solvers.whitening import Gram, factor, settle
-from fastgd.sources.memory import block_of, chunk_moments
+from fastgd.sources.memory import block_of, chunk_census
 
 MAX_COLUMNS = 1024
 
@@ -161,7 +162,7 @@ class MomentStream(Stream):
         if len(y) <= _FEW_ROWS:
             dense = np.ascontiguousarray(X) if isinstance(X, np.ndarray) else X.toarray()
             stream.absorb_rows(dense, y, weights, self.totals, self.mean, self.covariance)
-        elif new := chunk_moments(X, y, weights, rule.n_threads):
+        elif new := chunk_census(Piece(X, y[None], weights, None), rule.n_threads, True).fitted:
             self.add_moments(new)
 
     def add_moments(self, new: Moments) -> None:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from fastgd.arrays import Matrix
+from fastgd.blocks.samples import Piece
 from fastgd.kernels.blas import product
 from fastgd.kernels.stream import CONSTANT_SPREAD
 from fastgd.solvers.whitening import PRODUCT_ROUNDING, factor
-from fastgd.sources.memory import chunk_moments
+from fastgd.sources.memory import chunk_census
 
 _ROWS, _ROWS_A_COLUMN = 512, 3  # which are enough to see whether a direction varies
 _FLOAT32_ROUNDING = 2.0**-23
@@ -32,7 +33,9 @@ def weak_turn(
     for _ in range(_MOST_ROUNDS):
         whole = first if more is None else product(first, more)
         turned = product(sample.astype(np.float64), whole)
-        moments = chunk_moments(turned, np.zeros(len(turned)), None, 1)
+        moments = chunk_census(
+            Piece(turned, np.zeros((1, len(turned))), None, None), 1, True
+        ).fitted
         assert moments is not None
         basis, doubtful, columns = _doubtful(moments.covariance[:-1])
         turned -= moments.mean[:-1]

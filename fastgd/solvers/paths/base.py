@@ -1,0 +1,57 @@
+"""What every way of following a path is given, and gives back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fastgd.penalty import Penalty, Strength
+from fastgd.solvers.problem import Problem
+from fastgd.sources.folds import Folds
+
+Term = Literal["l1", "l2"]
+FOLD_ROUNDING = 1e-13  # of a column's variance over all rows: what is left if a fit has none of it
+
+
+@dataclass(frozen=True)
+class Ray:
+    """Penalties that add a value, times `direction`, to one term of a fixed one."""
+
+    fixed: Penalty
+    term: Term
+    direction: Strength
+
+    def at(self, value: float) -> Penalty:
+        own = getattr(self.fixed, self.term) + value * self.direction
+        return replace(self.fixed, **{self.term: own})
+
+    def at_infinity(self, n_columns: int) -> Penalty:
+        """It holds the columns on the path as near zero as their bounds allow."""
+        ends = self.fixed.lower, self.fixed.upper
+        held = np.clip(np.zeros(n_columns), *ends)
+        lower, upper = (np.where(self.direction > 0, held, end) for end in ends)
+        return replace(self.fixed, lower=lower, upper=upper)
+
+
+class Stretch(NamedTuple):
+    """For each of some values: the parameters for all rows, and each fold's held-out loss."""
+
+    params: np.ndarray
+    losses: np.ndarray
+
+
+class Follower(ABC):
+    """It follows the path without each fold, and then with all rows. Each of those is a *fit*."""
+
+    report: Callable[[int], None]
+    """It may be told how many values are done, in a call that takes long."""
+
+    def __init__(self, problem: Problem, ray: Ray, folds: Folds | None) -> None:
+        self.problem, self.ray, self.folds = problem, ray, folds
+        self.keys = folds.keys if folds else []
+
+    @abstractmethod
+    def follow(self, values: np.ndarray) -> Stretch:
+        """For as many of the first values as suits it. None of them means that it has given up."""

@@ -1,0 +1,108 @@
+"""Paths of the squared loss from each fold's moments, with no further pass over the rows."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from fastgd.blocks.moments import Moments
+from fastgd.kernels import threads
+from fastgd.kernels.active_set import Columns
+from fastgd.kernels.blas import serial_blas
+from fastgd.solvers.paths.active_sets import ActiveSet, terms_of
+from fastgd.solvers.paths.base import FOLD_ROUNDING, Follower, Ray, Stretch
+from fastgd.solvers.preconditioner import Preconditioner
+from fastgd.solvers.problem import Problem
+from fastgd.solvers.whitening import factor, with_flat
+from fastgd.sources.folds import Folds
+
+_WIDEST_RANGE = 1e12  # of values for one eigendecomposition, which then keeps ten digits
+_THREADED_COLUMNS = 48
+
+
+class _ByMoments(Follower):
+    def __init__(self, problem: Problem, ray: Ray, folds: Folds | None) -> None:
+        super().__init__(problem, ray, folds)
+        self._pairs = folds.moments if folds else []
+        self._fitted = [*(rest for rest, _ in self._pairs), problem.moments()]
+        columns = Preconditioner(problem, problem.spread, 1.0)
+        self._scale = columns.varies / np.where(columns.varies, columns.spread, 1)
+
+    def _products(self, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
+        """Of the scaled columns with themselves, and of each target with them."""
+        d, products = moments.n_columns, moments.covariance
+        if not self.problem.fit_intercept:
+            products = products + np.outer(moments.mean, moments.mean[:d])
+        products = products * self._scale
+        return products[:d] * self._scale[:, None], products[d:]
+
+    @abstractmethod
+    def _coefs(self, fit: int, values: np.ndarray) -> np.ndarray:
+        """Of the scaled columns, by value and target."""
+
+    def follow(self, values: np.ndarray) -> Stretch:
+        d = len(self._scale)
+        n_threads = self.problem.source.n_threads if d >= _THREADED_COLUMNS else 1
+        with serial_blas(max(d, len(values))):
+            fits = threads.mapped(lambda fit: self._one(fit, values), self._fits, n_threads)
+        count = min(map(len, fits))
+        losses = np.array([each[:count] for each in fits[:-1]]).reshape(len(fits) - 1, count)
+        return Stretch(fits[-1][:count], losses.T)
+
+    @property
+    def _fits(self) -> range:
+        return range(len(self._fitted))
+
+    def _one(self, fit: int, values: np.ndarray) -> np.ndarray:
+        """A fold's held-out losses or, for all rows, the parameters."""
+        coefs, mean = self._coefs(fit, values) * self._scale, self._fitted[fit].mean
+        d = coefs.shape[-1]
+        intercepts = (mean[d:] - coefs @ mean[:d]) * self.problem.fit_intercept
+        params = np.concatenate([coefs, intercepts[..., None]], axis=-1)
+        if fit == len(self._pairs):
+            return params
+        return self._pairs[fit][1].mean_squared_errors(params).mean(axis=-1)
+
+
+class RidgeByMoments(_ByMoments):
+    """In the eigenvectors of the penalty, a change of its value only rescales each direction."""
+
+    def follow(self, values: np.ndarray) -> Stretch:
+        is_near = (values <= values[0] * _WIDEST_RANGE) & (values >= values[0] / _WIDEST_RANGE)
+        return super().follow(values[is_near])
+
+    def _coefs(self, fit: int, values: np.ndarray) -> np.ndarray:
+        (matrix, with_y), squares = self._products(self._fitted[fit]), self._scale**2
+        middle = np.sqrt(values[0] * values[-1])
+        diagonal = matrix.diagonal() + self.ray.at(middle).l2 * squares
+        varies = diagonal > FOLD_ROUNDING
+        unit = varies / np.sqrt(np.where(varies, diagonal, 1))
+        matrix *= np.outer(unit, unit)
+        np.fill_diagonal(matrix, varies)
+        basis = with_flat(*factor(matrix)).basis * unit[:, None]
+        pulled = basis * np.sqrt(self.ray.direction * squares)[:, None]
+        strengths, turn = np.linalg.eigh(pulled.T @ pulled)
+        basis = basis @ turn
+        along = (with_y @ basis) / (1 + np.outer(values - middle, strengths))[:, None]
+        return (along.reshape(len(values) * len(with_y), -1) @ basis.T).reshape(-1, *with_y.shape)
+
+
+class LassoByMoments(_ByMoments):
+    """A square root of the moments stands in for the rows."""
+
+    def __init__(self, problem: Problem, ray: Ray, folds: Folds | None) -> None:
+        super().__init__(problem, ray, folds)
+        self._sets = [[ActiveSet() for _ in range(problem.source.n_targets)] for _ in self._fits]
+
+    def _coefs(self, fit: int, values: np.ndarray) -> np.ndarray:
+        from scipy.linalg import lapack, solve_triangular
+
+        matrix, with_y = self._products(self._fitted[fit])
+        lower, pivots, rank, _ = lapack.dpstrf(matrix, FOLD_ROUNDING, 1)
+        order, lower, everything = pivots - 1, np.tril(lower[:, :rank]), np.arange(len(matrix))
+        X, terms, paths = lower[np.argsort(order)], terms_of(self.ray, self._scale), []
+        X, squares = np.ascontiguousarray(X), np.einsum("jr,jr->j", X, X)
+        for own, active in zip(with_y[:, order[:rank]], self._sets[fit], strict=True):
+            y = solve_triangular(lower[:rank], own, lower=True, check_finite=False) if rank else own
+            data = Columns(X, y, np.ones(rank), 0 * squares, squares * (squares > FOLD_ROUNDING))
+            paths.append(active.follow(data, terms, everything, everything, values)[0])
+        return np.stack([each[: min(map(len, paths))] for each in paths], axis=1)

@@ -1,0 +1,200 @@
+"""Paths of the squared loss on rows in memory that are outnumbered by their columns."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fastgd.blocks.base import Block
+from fastgd.kernels import threads
+from fastgd.kernels.active_set import Columns, Terms, measure_columns
+from fastgd.kernels.blas import serial_blas
+from fastgd.penalty import Penalty
+from fastgd.solvers.paths.active_sets import ActiveSet, terms_of
+from fastgd.solvers.paths.base import FOLD_ROUNDING, Follower, Ray, Stretch
+from fastgd.solvers.paths.by_moments import RidgeByMoments
+from fastgd.solvers.preconditioner import Preconditioner
+from fastgd.solvers.problem import Problem
+from fastgd.sources.folds import Folds
+from fastgd.sources.memory import with_other_columns
+
+_VALUES_A_CHECK = 10
+_SPARE_COLUMNS = 400  # beside three times the active ones: the rest seldom enter within a check
+_MOST_GATHERED = 2**25  # values, in the copy of the columns that may enter
+_MOST_ACTIVE = 2048
+_PULL_ROUNDING = 1e-9  # of y's spread. It is more than the kernel allows, so the two cannot differ.
+_KERNEL_ROUNDING = 1e-14  # of the largest eigenvalue of the rows' products
+_STRIP_COLUMNS = 2048
+
+
+@dataclass
+class _Fit:
+    weights: np.ndarray
+    """They add up to 1."""
+    held_out: np.ndarray
+    pulls: np.ndarray
+    """How near each column has lately come to entering, as a share of its penalty."""
+    active: ActiveSet = field(default_factory=ActiveSet)
+    results: list[np.ndarray] = field(default_factory=list)
+    """For the values that are done: held-out losses or, for all rows, parameters."""
+
+
+class WideLasso(Follower):
+    """Each fit follows a few values on the columns that are likely to enter.
+
+    Then one product with X, for all fits and values together, shows whether any other should have.
+    """
+
+    def __init__(self, problem: Problem, ray: Ray, folds: Folds | None) -> None:
+        super().__init__(problem, ray, folds)
+        assert problem.source.block is not None
+        self._block = block = problem.source.block
+        self._columns = columns = Preconditioner(problem, problem.spread, 1.0)
+        self._scale = columns.varies / np.where(columns.varies, columns.spread, 1)
+        self._terms, self._y = terms_of(ray, self._scale), block.target.astype(np.float64)
+        self._unweighted = block.with_weights(None)
+        weights = np.ones(block.n_rows) if block.weights is None else block.weights
+        masks = np.array([*(block.folds == key for key in self.keys), np.zeros(block.n_rows, bool)])
+        fitted = np.array([weights * ~mask / weights[~mask].sum() for mask in masks])
+        errors = self._y - self._middle(fitted @ self._y)[:, None]
+        self._rounding = _PULL_ROUNDING * np.sqrt((fitted * errors**2).sum(axis=1).max())
+        pulls = self._pulls(fitted * errors)
+        with np.errstate(all="ignore"):
+            pulls /= self._terms.direction
+        self._fits = list(map(_Fit, fitted, weights * masks, np.nan_to_num(pulls)))
+
+    def _middle(self, means: np.ndarray) -> np.ndarray:
+        return means * self.problem.fit_intercept
+
+    def _pulls(self, weighted_residuals: np.ndarray) -> np.ndarray:
+        """The size of each scaled column's gradient."""
+        self.problem.progress.begin_pass()
+        sums = self._unweighted.combination(weighted_residuals, self._columns.centre)[:, :-1]
+        sums *= 2 * self._scale
+        return np.abs(sums, out=sums)
+
+    def follow(self, values: np.ndarray) -> Stretch:
+        """Fits that had to go back fall behind, and keep what they are ahead by for later."""
+        while not (count := min(len(fit.results) for fit in self._fits)):
+            ahead = [values[len(fit.results) :][:_VALUES_A_CHECK] for fit in self._fits]
+            if not self._advance(
+                [pair for pair in zip(self._fits, ahead, strict=True) if len(pair[1])]
+            ):
+                break
+        done = [np.array(fit.results[:count]) for fit in self._fits]
+        for fit in self._fits:
+            del fit.results[:count]
+        return Stretch(done[-1], np.array(done[:-1]).reshape(len(self.keys), count).T)
+
+    def _candidates(self, fit: _Fit) -> np.ndarray:
+        size, pulls = _SPARE_COLUMNS + 3 * len(fit.active.columns), fit.pulls.copy()
+        pulls[fit.active.columns] = np.inf
+        size = max(size, int(np.count_nonzero(pulls == np.inf)))
+        return np.sort(np.argpartition(-pulls, min(size, len(pulls) - 1))[:size])
+
+    def _advance(self, work: list[tuple[_Fit, np.ndarray]]) -> bool:
+        """Returns False if too many columns are needed, or the kernel fails."""
+        block, centre = self._block, self._columns.centre
+        chosen = [self._candidates(fit) for fit, _ in work]
+        places = np.unique(np.concatenate(chosen))
+        if len(places) * block.n_rows > _MOST_GATHERED or any(
+            len(fit.active.columns) > _MOST_ACTIVE for fit, _ in work
+        ):
+            return False
+        X = block.transposed(places, centre, self._scale)
+        weights = np.array([fit.weights for fit, _ in work])
+        terms = Terms(*(each[places] for each in self._terms))
+
+        def solve(i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            (fit, values), level = work[i], self._middle(weights[i] @ self._y)
+            data = Columns(X, self._y - level, weights[i], *np.zeros((2, len(X))))
+            measure_columns(data, places.searchsorted(chosen[i]), centre is not None, FOLD_ROUNDING)
+            coefs, residuals = fit.active.follow(data, terms, places, chosen[i], values)
+            return coefs, level - coefs @ data.means, residuals
+
+        with serial_blas(len(X)):
+            solved = threads.mapped(solve, range(len(work)), block.n_threads)
+        if any(len(own[0]) < len(values) for own, (_, values) in zip(solved, work, strict=True)):
+            return False
+        pulls = self._pulls(np.vstack([w * own[2] for w, own in zip(weights, solved, strict=True)]))
+        pulls -= self._rounding
+        for (fit, values), own, results in zip(work, chosen, solved, strict=True):
+            self._keep_what_holds(fit, values, own, pulls[: len(values)], places, results)
+            pulls = pulls[len(values) :]
+        return True
+
+    def _keep_what_holds(
+        self,
+        fit: _Fit,
+        values: np.ndarray,
+        candidates: np.ndarray,
+        pulls: np.ndarray,
+        places: np.ndarray,
+        results: tuple[np.ndarray, np.ndarray, np.ndarray],
+    ) -> None:
+        """Up to the first value at which a column that was no candidate should have entered."""
+        with np.errstate(all="ignore"):
+            pulls /= self._terms.l1 + np.outer(values, self._terms.direction)
+        is_wrong = pulls > 1
+        is_wrong[:, candidates] = False
+        count = int(np.append(is_wrong.any(axis=1), True).argmax())
+        fit.pulls = np.nan_to_num(pulls[min(count, len(values) - 1) :].max(axis=0))
+        fit.pulls[is_wrong[count : count + 1].any(axis=0)] = np.inf
+        if not count:  # then the candidates only grow, so it cannot go round in circles
+            fit.pulls[candidates] = np.inf
+        coefs, intercepts, residuals = (each[:count] for each in results)
+        if fit is not self._fits[-1]:
+            fit.results += list(residuals**2 @ fit.held_out / fit.held_out.sum())
+            return
+        point = np.zeros((count, len(self._scale) + 1))
+        point[:, places], point[:, -1] = coefs * self._scale[places], intercepts
+        fit.results += list(self._columns.params(point)[:, None])
+
+
+class WideRidge(Follower):
+    """The optimum is a combination of the rows, so as many columns as rows can stand in for X."""
+
+    def __init__(self, problem: Problem, ray: Ray, folds: Folds | None) -> None:
+        super().__init__(problem, ray, folds)
+        assert problem.source.block is not None
+        block, d = problem.source.block, problem.source.n_columns
+        self._columns = columns = Preconditioner(problem, problem.spread, 1.0)
+        self._unweighted, self._inverse = block.with_weights(None), columns.varies / ray.direction
+        products = _row_products(block, columns.centre, np.sqrt(self._inverse))
+        with serial_blas(d):
+            sizes, turn = np.linalg.eigh(products)
+        is_real = sizes > _KERNEL_ROUNDING * sizes[-1]
+        self._to_rows = turn[:, is_real] / np.sqrt(sizes[is_real])
+        source = with_other_columns(block, np.ascontiguousarray(self._to_rows * sizes[is_real]))
+        own = Folds(source, 0, 0) if folds else None
+        narrow = replace(problem, source=source, penalty=Penalty())
+        narrow.known_moments = own.take_moments() if own else None
+        self._narrow = RidgeByMoments(narrow, Ray(Penalty(), "l2", 1.0), own)
+
+    def follow(self, values: np.ndarray) -> Stretch:
+        narrow, losses = self._narrow.follow(values)
+        flat = narrow.reshape(-1, narrow.shape[-1])
+        with serial_blas(len(self._to_rows)):
+            by_row = flat[:, :-1] @ self._to_rows.T
+        point = self._unweighted.combination(by_row, self._columns.centre)
+        point[:, :-1] *= self._inverse
+        point[:, -1] = flat[:, -1]
+        return Stretch(self._columns.params(point).reshape(*narrow.shape[:2], -1), losses)
+
+
+def _row_products(block: Block, centre: np.ndarray | None, scale: np.ndarray) -> np.ndarray:
+    """Of the centred, scaled rows with each other."""
+
+    def of_strip(start: int) -> np.ndarray:
+        X = block.transposed(
+            np.arange(start, min(start + _STRIP_COLUMNS, len(scale))), centre, scale
+        )
+        return X.T @ X
+
+    starts, products = range(0, len(scale), _STRIP_COLUMNS), np.zeros((block.n_rows,) * 2)
+    with serial_blas(len(scale)):
+        for first in range(0, len(starts), block.n_threads):
+            for each in threads.mapped(
+                of_strip, starts[first:][: block.n_threads], block.n_threads
+            ):
+                products += each
+    return products
