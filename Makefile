@@ -51,7 +51,12 @@ bench-smoke: .venv/dev.stamp
 	$(BIN)/asv machine --yes
 	FASTGD_BENCH_SHRINK=200 $(BIN)/asv run --python=same --quick --show-stderr --bench 'Auto|Threads|StartUp|Batch'
 
-peers: .venv/peers.stamp
+.venv/adelie/ready:
+	$(PYTHON) -m venv .venv/adelie
+	.venv/adelie/bin/python -m pip install --quiet adelie "numpy<2"
+	touch $@
+
+peers: .venv/peers.stamp .venv/adelie/ready
 	$(BIN)/python -m benchmarks.peers
 
 gpu: .venv/cuda/ready

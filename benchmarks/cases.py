@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 
+from benchmarks import choosing, data, glm, scripts, tables
 from benchmarks import contenders as run
-from benchmarks import data, glm, scripts, tables
 from fastgd import reference
 
 F8, F4 = "float64", "float32"
@@ -314,6 +315,33 @@ def _classifiers():
     yield case(data.standard, 5000, 32, rows, "default by 1", "hinge")
 
 
+def _paths():
+    lasso = {"fastgd": choosing.path, "LassoCV": choosing.lasso_cv}
+    ridge = {"fastgd": partial(choosing.path, penalty="l2"), "RidgeCV": choosing.ridge_cv}
+    logistic = {
+        "fastgd": partial(choosing.path, penalty="l2", loss="logistic"),
+        "LogisticRegressionCV": choosing.logistic_cv,
+    }
+    classes = partial(data.drawn, data.standard, "logistic")
+    for make, n, d, contenders, note in (
+        (data.few_effects, 500, 10, lasso, "lasso"),
+        (data.few_effects, 500_000, 100, lasso, "lasso"),
+        (data.few_effects, 500, 20_000, lasso | {"adelie": choosing.adelie}, "lasso"),
+        (data.standard, 500_000, 100, ridge, "ridge"),
+        (data.standard, 500, 20_000, ridge, "ridge"),
+        (classes, 200_000, 50, logistic, "logistic l2"),
+    ):
+        yield _case("cross-validation", make, n, d, contenders, note, agreement=2e-3)
+
+
+def _standard_errors():
+    for loss, kind in product(("squared", "logistic", "poisson"), ("classic", "robust")):
+        make = data.raw if loss == "squared" else partial(data.drawn, data.raw, loss)
+        jobs = {"fastgd": choosing.errors, "statsmodels": choosing.statsmodels_errors}
+        contenders = {name: partial(job, loss=loss, inference=kind) for name, job in jobs.items()}
+        yield _case("standard errors", make, 300_000, 20, contenders, loss, kind, agreement=1e-6)
+
+
 def _predictions():
     contenders = {"fastgd": run.predict, "LinearRegression": run.sklearn_predict}
     for n, d in ((2000, 12), (2_000_000, 17), (300_000, 130)):
@@ -355,7 +383,7 @@ _KINDS = (
 )
 CASES = {
     case.name: case
-    for kind in (*_KINDS, _predictions, _processes, _files_with_text)
+    for kind in (*_KINDS, _paths, _standard_errors, _predictions, _processes, _files_with_text)
     for case in kind()
 }
 IN_PROCESS = {name: case for name, case in CASES.items() if case.group not in WHOLE_PROCESSES}

@@ -16,6 +16,12 @@ def standard(n, d, dtype="float64", order="C", n_targets=None):
     return X, _target(rng, X, 1 / np.sqrt(d), n_targets)
 
 
+def few_effects(n, d):
+    """Only the first twenty columns matter."""
+    X, _ = standard(n, d)
+    return X, _target(np.random.default_rng(1), X[:, :20], 1.0, None)
+
+
 def raw(n, d, dtype="float64", order="C", n_targets=None):
     """Correlated, uncentred columns whose scales span four orders of magnitude."""
     rng = np.random.default_rng(0)

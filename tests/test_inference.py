@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import fastgd
 from fastgd import solve
@@ -30,6 +31,7 @@ def design(frame):
     return np.column_stack([np.ones(len(frame)), *parts])
 
 
+@threadpool_limits.wrap(1)
 def by_statsmodels(X, y, loss, kind, weights=None, offset=None):
     """Estimates and errors. It is given columns of even size, which it needs."""
     scale, y = np.sqrt((X**2).mean(axis=0)), y == "yes" if y.dtype.kind in "OU" else y

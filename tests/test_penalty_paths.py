@@ -14,7 +14,7 @@ from sklearn.model_selection import PredefinedSplit
 import fastgd
 from fastgd import folds as fold_keys
 from fastgd import penalty_path, solve
-from fastgd.solvers.paths import wide
+from fastgd.solvers.paths import sparse_lasso, wide
 from tests import hard_tables as hard
 from tests.problems import LAYOUTS, objective, raw, scattered
 from tests.stores import file_passes, shop, store  # noqa: F401
@@ -150,6 +150,25 @@ def test_every_point_of_a_lasso_path_is_optimal(seed, n, d, fit_intercept):
         assert (np.abs(pulls) <= l1 + 1e-7).all()
         np.testing.assert_allclose(pulls[coef != 0], -l1 * np.sign(coef[coef != 0]), atol=1e-7)
         assert abs(errors.mean() if fit_intercept else intercept) < 1e-9
+
+
+@pytest.mark.parametrize("options", [{}, {"l2": 1e-3, "fit_intercept": False}], ids=str)
+@pytest.mark.parametrize("most_sweeps", [3000, 2])
+def test_a_lasso_on_many_sparse_rows(monkeypatch, options, most_sweeps):
+    monkeypatch.setattr(sparse_lasso, "_MOST_SWEEPS", most_sweeps)
+    (X, y), folds = scattered(1200, 1500, 0.01), np.arange(1200) % 3
+    y, weights = y - 99, np.arange(1200) % 4
+    given = {"values": [0.05, 0.02, 0.01], "folds": folds, "sample_weight": weights}
+    path = penalty_path(X, y, **given, **options)
+    np.testing.assert_allclose(path.cv_loss, by_hand(X, y, path, folds, weights, **options), 1e-5)
+    np.testing.assert_allclose(path.coefs[path.cv_loss.argmin()], path.best.coef, atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_solve_makes_the_paths_choice_without_its_costly_end(loss):
+    X, y, _ = table(60, 700)
+    y = y if loss == "squared" else y > y.mean()
+    assert solve(X, y, loss=loss, l1="cv").l1 == penalty_path(X, y, loss=loss).best.l1
 
 
 @pytest.mark.parametrize("limit", ["_SPARE_COLUMNS", "_MOST_ACTIVE"])

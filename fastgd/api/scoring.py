@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from fastgd.blocks.base import Block
-from fastgd.kernels.blas import dots
+from fastgd.kernels.blas import dots, serial_blas
 from fastgd.losses import Gamma, Loss, Poisson, Quantile, Tweedie
 from fastgd.losses.squared import r_squared
 from fastgd.solvers.problem import SQUARED, Problem
@@ -39,7 +39,8 @@ def hits(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def constant_loss(loss: Loss, y: np.ndarray, weights: np.ndarray) -> float:
     """The least mean loss of one prediction for all rows."""
-    constant = loss.best_constant(y, weights, np.zeros((1, len(y))))
+    with serial_blas(len(y)):
+        constant = loss.best_constant(y, weights, np.zeros((1, len(y))))
     losses = loss.value_and_derivative(constant, y)[0]
     return float(dots(losses, weights) / weights.sum()) if np.ptp(y) else 0.0
 

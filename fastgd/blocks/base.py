@@ -6,7 +6,7 @@ intercept. A *point* is parameters whose intercept is the score at a `centre`, i
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from fastgd.blocks.samples import RareFlags, Sample
 from fastgd.kernels.simd import aligned_zeros, padded
 from fastgd.kernels.updates import SCALARS, Iterate, Update
 from fastgd.losses import Loss
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _ROUNDING_SAMPLES = 32, 256  # rows: enough to rule float32 out, and to measure its rounding
 _OTHER_LOSSES = "fit any loss but the squared error"
@@ -161,6 +164,10 @@ class Block(ABC):
             ((X if centre is None else X - centre[columns]) * scale[columns]).T
         )
 
+    def by_columns(self) -> "csr_array":
+        """A float64 copy of sparse X's transpose, as CSR."""
+        raise self._refusal("hand over sparse columns")
+
     def moments_of_groups(self, groups: list[np.ndarray]) -> list[Moments]:
         """Each group is some rows that have weight, in order."""
         raise self._refusal("select rows")
@@ -173,16 +180,16 @@ class Block(ABC):
     # What losses other than the squared error need. Values by row have shape (scores, rows).
 
     @property
-    def targets(self) -> np.ndarray:
-        raise self._refusal(_OTHER_LOSSES)
-
-    @property
     def target(self) -> np.ndarray:
-        return self.targets[0]
+        raise self._refusal(_OTHER_LOSSES)
 
     def scores_at(
         self, point: np.ndarray, centre: np.ndarray | None, with_offset: bool = False
     ) -> np.ndarray:
+        raise self._refusal(_OTHER_LOSSES)
+
+    def derivatives(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
+        """Of each row's loss, without its weight."""
         raise self._refusal(_OTHER_LOSSES)
 
     def combination(self, factors: np.ndarray, centre: np.ndarray | None) -> np.ndarray:

@@ -54,7 +54,14 @@ class Expansion:
 
     def hessian(self, block: Block) -> np.ndarray:
         """Over the point's rows laid end to end."""
-        (k, size), curvatures = self.point.shape, self._at(block)[1]
+        return self._hessian(block, self._at(block)[1])
+
+    def hessian_given(self, scores: np.ndarray, block: Block) -> np.ndarray:
+        """If the rows' scores at the point are known."""
+        return self._hessian(block, self._curvatures(scores, block.target))
+
+    def _hessian(self, block: Block, curvatures: np.ndarray) -> np.ndarray:
+        k, size = self.point.shape
         curvatures *= 0.5 if k == 1 else 0.5**0.5  # softmax multiplies them in pairs
         terms = self.loss.hessian_terms(curvatures)
         if k == 1:

@@ -15,8 +15,9 @@ from fastgd.blocks.moments import Moments, Spread
 from fastgd.blocks.samples import Piece, RareFlags, Sample, by_chance, evenly_spread
 from fastgd.kernels import softmax
 from fastgd.kernels.blas import dots
+from fastgd.kernels.gradient import derivative_parts
 from fastgd.kernels.rows import Rows, SparseRows
-from fastgd.kernels.simd import aligned_zeros
+from fastgd.kernels.simd import aligned_zeros, padded
 from fastgd.kernels.updates import Update, by_column
 from fastgd.losses import Loss, Squared
 
@@ -187,8 +188,8 @@ class HostBlock(Block):
         return type(self)(self.X[:, columns], self.Y, self.weights, self.n_threads, self.offset)
 
     @property
-    def targets(self) -> np.ndarray:
-        return self.Y
+    def target(self) -> np.ndarray:
+        return self.Y[0]
 
     def scores_at(
         self, point: np.ndarray, centre: np.ndarray | None, with_offset: bool = False
@@ -197,6 +198,16 @@ class HostBlock(Block):
         if with_offset and self.offset is not None:
             scores += self.offset
         return scores
+
+    def derivatives(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
+        if loss.n_scores > 1:
+            return loss.value_and_derivative(scores, self.target)[1]
+        (n_threads, _, calls), n = self._split(self.n_rows, 32, 16), self.n_rows
+        out = np.empty((len(scores), padded(n)))
+        for own, y, row in zip(scores, self.Y, out, strict=True):
+            for bounds in calls:
+                derivative_parts.across(n_threads, own, y, bounds, loss.compiled, row)
+        return out[:, :n]
 
     def combination(self, factors: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
         """It is the squared error's gradient at zero, for these targets."""

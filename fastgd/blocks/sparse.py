@@ -121,6 +121,9 @@ class Sparse(HostBlock):
         X = type(self.X)(kept, shape=(n, len(columns)))
         return Sparse(X, self.Y, self.weights, self.n_threads, self.offset)
 
+    def by_columns(self) -> "csr_array":
+        return self.X.T.tocsr().astype(np.float64, copy=False)
+
     def _shift(self, centre: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The part of a centre that kernels subtract from stored values, and the rest."""
         if centre is None or not len(full := self._full_columns):

@@ -356,3 +356,16 @@ def sum_parts(
     """Add the gradient and the loss of the rows between `bounds` to `sums[part, target]`."""
     for p in prange(len(bounds) - 1):
         _sum_part(rows, width, (bounds[p], bounds[p + 1], height), models, loss, work[p], sums[p])
+
+
+@Kernel
+def derivative_parts(
+    scores: np.ndarray, y: np.ndarray, bounds: np.ndarray, loss: CompiledLoss, out: np.ndarray
+) -> None:
+    """Each row's, unweighted. `out` is padded, and `bounds` fall between vectors."""
+    for p in prange(len(bounds) - 1):
+        zero = zeros_for(out)
+        for i in range(bounds[p], bounds[p + 1], lanes(zero)):
+            count = bounds[p + 1] - i
+            pair = load_first(scores, i, zero, count), load_first(y, i, zero, count)
+            store(out, i, value_and_derivative(loss, pair[0], pair[1])[1])

@@ -111,17 +111,20 @@ class _Point:
             if kind == "classic" and self._dispersion is None:
                 self._expected = Expected(**vars(self.expansion))
         self._moments = problem.known_moments if loss.is_squared else None
-        with_matrix = self._is_factored
+        known, is_robust = self._gradient_by_moments(), kind == "robust"
         self._survey = Survey(
             *(loss, point, centre),
-            self.expansion if with_matrix and not self._moments else None,
-            self._expected if with_matrix else None,
+            self.expansion if self._is_factored and not self._moments else None,
+            self._expected if self._is_factored else None,
+            with_gradient=known is None,
             with_pearson=self._expected is not None,
-            with_spread=with_matrix and kind == "robust",
+            with_spread=self._is_factored and is_robust,
         )
-        self.sums = self._from_moments() or problem.total_of(self._survey.sums)
-        self.loss = self.sums.gradient[: problem.source.n_targets, -1] / n
-        self.gradient = problem.with_l2(point, self.sums.gradient[:, :-1] / n, 0)
+        needs_rows = known is None or is_robust or problem.source.mean_weight is not None
+        self.sums = problem.total_of(self._survey.sums) if needs_rows else Information(n)
+        means = self.sums.gradient / n if known is None else known
+        self.loss = means[: problem.source.n_targets, -1]
+        self.gradient = problem.with_l2(point, means[:, :-1], 0)
         if self._is_factored:
             matrix = (
                 self._moments.products(centre) * (n / self._moments.weight)
@@ -136,14 +139,13 @@ class _Point:
             self.step = self._absorbed.step(self.gradient)
         self.gain = dots(self.gradient, self.step).reshape(len(self.loss), -1).sum(axis=1) / -2
 
-    def _from_moments(self) -> Information | None:
-        problem, n = self._problem, self._problem.source.n_rows
-        if not self._moments or self._kind == "robust" or problem.source.mean_weight is not None:
+    def _gradient_by_moments(self) -> np.ndarray | None:
+        """With the loss beside it, if they have the digits."""
+        if not self._moments:
             return None
-        mse, gradient = self._moments.gradient(self.point, problem.centre)
-        if not problem.moments_suffice(self.point, mse, is_exact=True):
-            return None
-        return Information(n * np.column_stack([gradient, mse]), n, n * mse)
+        mse, gradient = self._moments.gradient(self.point, self._problem.centre)
+        is_enough = self._problem.moments_suffice(self.point, mse, is_exact=True)
+        return np.column_stack([gradient, mse]) if is_enough else None
 
     def is_settled(self, may_separate: bool) -> bool:
         problem = self._problem
@@ -167,9 +169,10 @@ class _Point:
         source, sums, inverse = self._problem.source, self.sums, self.inverse
         n, loadings, n_free = source.n_rows, inverse.loadings, self._degrees_of_freedom()
         if self._kind == "classic":
-            if self._dispersion is None:
-                rest = n * self.gain * self._problem.loss.is_squared
-                dispersion = np.maximum(sums.pearson - rest, 0) / n_free
+            if self._problem.loss.is_squared:
+                dispersion = np.maximum(self.loss - self.gain, 0) * (n / n_free)
+            elif self._dispersion is None:
+                dispersion = sums.pearson / n_free
             else:  # blocks' weights have a mean of 1, but here their size tells how much is known
                 dispersion = np.array([self._dispersion / (source.mean_weight or 1)])
             return np.outer(dispersion, dots(loadings, loadings) / n)

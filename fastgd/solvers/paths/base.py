@@ -1,12 +1,13 @@
 """What every way of following a path is given, and gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fastgd.blocks.base import Block
 from fastgd.penalty import Penalty, Strength
 from fastgd.solvers.problem import Problem
 from fastgd.sources.folds import Folds
@@ -40,6 +41,21 @@ class Stretch(NamedTuple):
 
     params: np.ndarray
     losses: np.ndarray
+
+    @classmethod
+    def of(cls, fits: Sequence[Sequence[np.ndarray] | np.ndarray]) -> "Stretch":
+        """From each fold's losses and then the parameters, as far as all of them have got."""
+        count = min(map(len, fits))
+        losses = np.array([each[:count] for each in fits[:-1]]).reshape(len(fits) - 1, count)
+        return cls(np.asarray(fits[-1][:count]), losses.T)
+
+
+def weights_of_fits(block: Block, keys: list[float]) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each fit: of the rows that it is fitted to, adding up to 1; and of the others."""
+    weights = np.ones(block.n_rows) if block.weights is None else block.weights
+    is_held = np.array([*(block.folds == key for key in keys), np.zeros(block.n_rows, bool)])
+    fitted = weights * ~is_held
+    return fitted / fitted.sum(axis=1, keepdims=True), weights * is_held
 
 
 class Follower(ABC):

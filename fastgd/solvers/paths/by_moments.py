@@ -44,9 +44,7 @@ class _ByMoments(Follower):
         n_threads = self.problem.source.n_threads if d >= _THREADED_COLUMNS else 1
         with serial_blas(max(d, len(values))):
             fits = threads.mapped(lambda fit: self._one(fit, values), self._fits, n_threads)
-        count = min(map(len, fits))
-        losses = np.array([each[:count] for each in fits[:-1]]).reshape(len(fits) - 1, count)
-        return Stretch(fits[-1][:count], losses.T)
+        return Stretch.of(fits)
 
     @property
     def _fits(self) -> range:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.solvers import factoring
+from fastgd.solvers.batch import has_cheap_hessian
 from fastgd.solvers.hessians import can_factor
 from fastgd.solvers.paths.base import Follower, Ray
 from fastgd.solvers.paths.by_moments import LassoByMoments, RidgeByMoments
 from fastgd.solvers.paths.grid import value_range
+from fastgd.solvers.paths.sparse_lasso import SparseLasso
 from fastgd.solvers.paths.stepwise import Stepwise
 from fastgd.solvers.paths.wide import WideLasso, WideRidge
 from fastgd.solvers.problem import NO_PENALTY, SQUARED, Problem
@@ -20,9 +22,12 @@ from fastgd.sources.folds import Folds
 
 _TRUSTED_CONDITION = 1e9  # which leaves a held-out loss from moments seven digits
 _MOST_MOMENT_VALUES = 2**27  # of all folds together
+_FEW_ROWS = 1000  # of sparse X, up to which dense copies of its columns are quick
 _CHEAP_MOMENTS = 100  # passes
 _MOST_WIDE_ROWS, _EVEN_SCALES = 4096, 1e6  # the second is a ratio of the columns' variances
 _EXTENSION, _MOST_EXTENSIONS = 1 / 6, 24  # the first is a share of the range
+_STAGES, _SURE = 10, 3  # a path is left after a stage that only rose, by that many standard errors
+_MAY_HIDE_AN_EFFECT = 1e5  # a condition at which the curve may fall again, at far weaker penalties
 _FLAT, _PERFECT = 1e-5, 1e-12  # gains of no note: of the held-out loss, and of the constant one
 
 
@@ -85,10 +90,18 @@ class Search:
                 if self._condition < _TRUSTED_CONDITION:
                     yield (LassoByMoments if is_lasso else RidgeByMoments)(*given)
             elif source.block and is_lasso and source.n_targets == 1:
+                if self._is_like_documents():
+                    yield SparseLasso(*given)
                 yield WideLasso(*given)
             elif source.block and not is_lasso and self._has_a_row_space():
                 yield WideRidge(*given)
         yield Stepwise(*given, self._tol)
+
+    def _is_like_documents(self) -> bool:
+        source, n_fits = self._problem.source, 1 + (self._folds.count if self._folds else 0)
+        is_small = n_fits * (source.n_rows + source.n_columns) <= _MOST_MOMENT_VALUES
+        is_sparse = source.is_sparse and not source.level_groups and np.all(self._ray.direction)
+        return bool(is_sparse and is_small and source.n_rows > _FEW_ROWS)
 
     def _has_a_row_space(self) -> bool:
         source, ray, variance = self._problem.source, self._ray, self._problem.spread.variance
@@ -108,7 +121,7 @@ class Search:
 
     def over_the_range(self, n_values: int) -> Curve:
         top, bottom = value_range(self._problem, self._ray, self._condition)
-        curve = self._follow(np.geomspace(top, bottom, n_values))
+        curve = self._until_it_rises(np.geomspace(top, bottom, n_values))
         ratio = (top / bottom) ** (1 / max(1, n_values - 1))
         steps = ratio ** np.arange(1, 1 + np.ceil(_EXTENSION * n_values))
         for _ in range(_MOST_EXTENSIONS):
@@ -119,6 +132,23 @@ class Search:
             else:
                 curve = _joined(self._follow(curve.values[0] * steps[::-1]), curve)
         return curve._replace(is_cut_short=bool(self._winning_edge(curve)))
+
+    def _until_it_rises(self, values: np.ndarray) -> Curve:
+        """The weakest penalties cost most. To find only the best, they are often not needed."""
+        is_costly = not (_is_tall(self._problem) and has_cheap_hessian(self._problem))
+        is_costly = is_costly or self._problem.loss.has_corner
+        if self._keeps_params or not is_costly or self._condition > _MAY_HIDE_AN_EFFECT:
+            return self._follow(values)
+        first, *others = np.array_split(values, _STAGES)
+        curve = self._follow(first)
+        for stage in others:
+            since = curve.losses[curve.best :] - curve.losses[curve.best]
+            error = since[-1].std(ddof=1) / np.sqrt(len(since[-1]))
+            only_rose = len(since) > len(stage) and (np.diff(since[-len(stage) :].sum(1)) > 0).all()
+            if curve.best and only_rose and since[-1].mean() > _SURE * error:
+                break
+            curve = _joined(curve, self._follow(stage))
+        return curve
 
     def _winning_edge(self, curve: Curve) -> int:
         """1 for the greatest value, −1 for the least, or 0 if neither has more to gain."""

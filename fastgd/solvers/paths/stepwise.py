@@ -1,5 +1,6 @@
 """Paths of any loss on any source: each value's optimum is the start for the next one's."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from fastgd.blocks.folds import fold_losses
+from fastgd.penalty import Penalty
 from fastgd.solvers.batch import has_cheap_hessian, solved
 from fastgd.solvers.paths.base import Follower, Ray, Stretch
 from fastgd.solvers.paths.continuation import Continuation
@@ -17,16 +19,18 @@ from fastgd.sources.folds import Folds
 
 _STRETCH_VALUES = 2**24  # of parameters, for all the values and fits that are in hand
 _FOLDS_TOGETHER = 10  # each has a weight for every row, in memory
-# A held-out loss is off by the square root of a fit's gap. This share of the tolerance is cheap.
-_SMALL_TABLE_TOL = 1e-3
+# Shares of the tolerance. A held-out loss is off by the square root of a fit's gap, so more digits
+# are taken where they are cheap. Where each costs many passes, the folds' own noise is far larger.
+_SMALL_TABLE_TOL, _COSTLY_FOLD_TOL = 1e-3, 100
+_ORDER = 3  # earlier optima that a parabola goes through
 
 
 class Stepwise(Follower):
     def __init__(self, problem: Problem, ray: Ray, folds: Folds | None, tol: Tol) -> None:
         super().__init__(problem, ray, folds)
         self._tol, loss = tol, problem.loss
-        is_smooth = not (loss.is_squared or loss.has_corner or loss.least_damping)
-        self._is_smooth = is_smooth and has_cheap_hessian(problem)
+        self._is_quick = has_cheap_hessian(problem) and not loss.has_corner
+        self._is_smooth = self._is_quick and not loss.is_squared
         self._last = [problem.params(problem.constant_model())] * (len(self.keys) + 1)
 
     def follow(self, values: np.ndarray) -> Stretch:
@@ -49,20 +53,29 @@ class Stepwise(Follower):
 
     def _together(self, fits: list[int], values: np.ndarray) -> Iterator[list[np.ndarray]]:
         """For each value, the parameters of those fits. That to all rows is −1."""
-        problem, loss, guide = self.problem, self.problem.loss, Continuation(None)
+        problem, guide = self.problem, Continuation(None)
         problems = [problem if fit < 0 else self._without(fit) for fit in fits]
         newtons = [guide if fit < 0 else Continuation(guide) for fit in fits]
-        share = _SMALL_TABLE_TOL if problem.is_small and not loss.has_corner else 1.0
-        for value in values:
-            penalty = self.ray.at(value)
+        earlier: dict[int, deque[np.ndarray]] = {fit: deque(maxlen=_ORDER) for fit in fits}
+        for v, value in enumerate(values):
+            penalty, is_even = self.ray.at(value), _is_geometric(values[max(0, v - _ORDER) : v + 1])
             for fit, rows, newton in zip(fits, problems, newtons, strict=True):
-                own, start = rows.with_penalty(penalty), self._last[fit]
+                own, start, share = rows.with_penalty(penalty), self._last[fit], self._share(fit)
                 if self._is_smooth and value:
-                    rule = StoppingRule(self._tol, own, share=share)
-                    self._last[fit] = newton.solve(rule, value, start)
+                    found = newton.solve(StoppingRule(self._tol, own, share=share), value, start)
                 else:
-                    self._last[fit] = solved(own, start, self._tol, share).params
+                    if is_even and len(earlier[fit]) == _ORDER and not problem.loss.has_corner:
+                        start = _extrapolated(penalty, *earlier[fit])
+                    found = solved(own, start, self._tol, share).params
+                earlier[fit].append(found)
+                self._last[fit] = found
             yield [self._last[fit] for fit in fits]
+
+    def _share(self, fit: int) -> float:
+        """Of the tolerance."""
+        if self._is_quick:
+            return _SMALL_TABLE_TOL if self.problem.is_small else 1.0
+        return _COSTLY_FOLD_TOL if fit >= 0 and self._tol == "auto" else 1.0
 
     def _without(self, fit: int) -> Problem:
         assert self.folds is not None
@@ -80,3 +93,19 @@ class Stepwise(Follower):
         points = np.array([problem.point(each) for each in params])
         means = problem.mean_of(partial(fold_losses, key, problem.loss, points, problem.centre))
         return means * (problem.source.n_rows / self.folds.weight_of(key))
+
+
+def _is_geometric(values: np.ndarray) -> bool:
+    return bool(values.all()) and np.allclose(np.diff(np.log(values), 2), 0)
+
+
+def _extrapolated(
+    penalty: Penalty, first: np.ndarray, second: np.ndarray, last: np.ndarray
+) -> np.ndarray:
+    """The next of some evenly spaced optima. It goes no further than the last one's corners."""
+    params = first + 3 * (last - second)
+    if penalty.has_corners:
+        coef = last[:, :-1]
+        moved = params[:, :-1].clip(*penalty.face(coef, coef))
+        params[:, :-1] = np.where(penalty.is_on_a_face(coef), moved, coef)
+    return params

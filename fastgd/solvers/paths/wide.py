@@ -10,7 +10,7 @@ from fastgd.kernels.active_set import Columns, Terms, measure_columns
 from fastgd.kernels.blas import serial_blas
 from fastgd.penalty import Penalty
 from fastgd.solvers.paths.active_sets import ActiveSet, terms_of
-from fastgd.solvers.paths.base import FOLD_ROUNDING, Follower, Ray, Stretch
+from fastgd.solvers.paths.base import FOLD_ROUNDING, Follower, Ray, Stretch, weights_of_fits
 from fastgd.solvers.paths.by_moments import RidgeByMoments
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
@@ -52,15 +52,13 @@ class WideLasso(Follower):
         self._scale = columns.varies / np.where(columns.varies, columns.spread, 1)
         self._terms, self._y = terms_of(ray, self._scale), block.target.astype(np.float64)
         self._unweighted = block.with_weights(None)
-        weights = np.ones(block.n_rows) if block.weights is None else block.weights
-        masks = np.array([*(block.folds == key for key in self.keys), np.zeros(block.n_rows, bool)])
-        fitted = np.array([weights * ~mask / weights[~mask].sum() for mask in masks])
+        fitted, held_out = weights_of_fits(block, self.keys)
         errors = self._y - self._middle(fitted @ self._y)[:, None]
         self._rounding = _PULL_ROUNDING * np.sqrt((fitted * errors**2).sum(axis=1).max())
         pulls = self._pulls(fitted * errors)
         with np.errstate(all="ignore"):
             pulls /= self._terms.direction
-        self._fits = list(map(_Fit, fitted, weights * masks, np.nan_to_num(pulls)))
+        self._fits = list(map(_Fit, fitted, held_out, np.nan_to_num(pulls)))
 
     def _middle(self, means: np.ndarray) -> np.ndarray:
         return means * self.problem.fit_intercept
@@ -80,10 +78,10 @@ class WideLasso(Follower):
                 [pair for pair in zip(self._fits, ahead, strict=True) if len(pair[1])]
             ):
                 break
-        done = [np.array(fit.results[:count]) for fit in self._fits]
+        done = Stretch.of([fit.results for fit in self._fits])
         for fit in self._fits:
             del fit.results[:count]
-        return Stretch(done[-1], np.array(done[:-1]).reshape(len(self.keys), count).T)
+        return done
 
     def _candidates(self, fit: _Fit) -> np.ndarray:
         size, pulls = _SPARE_COLUMNS + 3 * len(fit.active.columns), fit.pulls.copy()
