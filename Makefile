@@ -59,6 +59,18 @@ bench-smoke: .venv/dev.stamp
 peers: .venv/peers.stamp .venv/adelie/ready
 	$(BIN)/python -m benchmarks.peers
 
-gpu: .venv/cuda/ready
-	.venv/cuda/bin/python -m pip install --quiet torch cupy-cuda12x
-	.venv/cuda/bin/python -m benchmarks.gpu
+# PyTorch, CuPy and Numba must all be built for one CUDA: 12, or 13 with `make gpu CUDA=13`.
+CUDA ?= 12
+EXTRA_12 = cuda
+EXTRA_13 = cuda13
+TORCH_12 = torch==2.9.1
+TORCH_13 = torch>=2.11
+
+.venv/gpu$(CUDA)/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".[$(EXTRA_$(CUDA))]" hypothesis pytest \
+		"$(TORCH_$(CUDA))" cupy-cuda$(CUDA)x
+	touch $@
+
+gpu: .venv/gpu$(CUDA)/ready
+	.venv/gpu$(CUDA)/bin/python -m benchmarks.gpu

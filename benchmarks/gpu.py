@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import fastgd
 
 _BYTES = 4 * 2**30
 _BATCH, _EPOCH_ROWS = 256, 1_000_000
+_LSTSQ_VALUES = 2**28  # cuSOLVER counts its workspace in 32 bits
 
 
 def best_time(call):
@@ -39,11 +41,40 @@ def torch_epoch(X, y):
         intercept -= errors.sum()
 
 
+def torch_logistic(X, y, least):
+    """L-BFGS, until it is within 1e-6 of the least loss or can get no further."""
+    params = X.new_zeros(X.shape[1] + 1, requires_grad=True)
+    optimizer = torch.optim.LBFGS([params], max_iter=1000, line_search_fn="strong_wolfe")
+
+    def evaluate():
+        optimizer.zero_grad()
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(X @ params[:-1] + params[-1], y)
+        if loss.item() <= least * (1 + 1e-6):
+            raise StopIteration
+        loss.backward()
+        return loss
+
+    with suppress(StopIteration):
+        optimizer.step(evaluate)
+
+
+def timed(call):
+    """One contender's failure must not lose the table."""
+    try:
+        return best_time(call)
+    except Exception as error:
+        print(f"{call.func.__name__} failed: {error!r}", file=sys.stderr)
+        return float("nan")
+
+
 def rows_of_table(dtype, d):
     X = torch.randn(_BYTES // (d * dtype.itemsize), d, dtype=dtype, device="cuda")
     coef = torch.randn(d, dtype=dtype, device="cuda") / d**0.5
     y = X @ coef + torch.randn_like(X[:, 0])
     first = X[:_EPOCH_ROWS], y[:_EPOCH_ROWS]
+    fewer = X[: _LSTSQ_VALUES // d], y[: _LSTSQ_VALUES // d]
+    labels = (y > 0).to(dtype)
+    logistic = partial(fastgd.solve, X, labels, loss="logistic")
     steps = {
         "method": "minibatch",
         "batch_size": _BATCH,
@@ -53,18 +84,19 @@ def rows_of_table(dtype, d):
     }
     jobs = {
         "gradient": (
-            partial(fastgd.gradient, X, y, coef.tolist()),
+            partial(fastgd.gradient, X, y, coef),
             partial(torch_gradient, X, y, coef),
         ),
         "mini-batch epoch": (partial(fastgd.solve, *first, **steps), partial(torch_epoch, *first)),
-        "optimum": (
-            partial(fastgd.solve, X, y, fit_intercept=False),
-            partial(torch.linalg.lstsq, X, y[:, None]),
+        "least squares": (
+            partial(fastgd.solve, *fewer, fit_intercept=False),
+            partial(torch.linalg.lstsq, fewer[0], fewer[1][:, None]),
         ),
+        "logistic": (logistic, partial(torch_logistic, X, labels, logistic().loss)),
     }
     read = best_time(lambda: (X.sum(), y.sum()))
     for name, calls in jobs.items():
-        ours, theirs = map(best_time, calls)
+        ours, theirs = map(timed, calls)
         share = f"{read / ours:.0%}" if name == "gradient" else ""
         times = f"{ours * 1e3:.3g} | {theirs * 1e3:.3g} | {theirs / ours:.1f}x"
         yield f"| {name} | {d} | {dtype} | {times} | {share} |"

@@ -49,6 +49,15 @@ def is_cuda(X: object) -> bool:
     )
 
 
+def to_host(values: Data) -> Data:
+    """A NumPy copy of a GPU array. Anything else is left as it is."""
+    if not is_cuda(values):
+        return values
+    if hasattr(values, "copy_to_host"):
+        return values.copy_to_host()
+    return values.detach().cpu().numpy() if hasattr(values, "detach") else values.get()
+
+
 def frame_library(X: object) -> str | None:
     """The name of the one whose dataframe X is, if it is one in main memory."""
     for library, names in _FRAMES.items():
@@ -115,6 +124,7 @@ def as_floats(values: Data, name: str) -> np.ndarray:
         raise ValueError(f"{name} must be numbers, not {values!r}. To read files, use fastgd.scan")
     if is_sparse(values):
         raise ValueError(f"{name} must be dense, not a sparse matrix")
+    values = to_host(values)
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)
     try:

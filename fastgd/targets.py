@@ -6,7 +6,7 @@ from numbers import Real
 
 import numpy as np
 
-from fastgd.arrays import NO_TARGET, Data, as_floats, as_targets, is_sparse, require_finite
+from fastgd.arrays import NO_TARGET, Data, as_floats, as_targets, is_sparse, require_finite, to_host
 from fastgd.errors import RowError
 from fastgd.losses import Logistic, Loss, Softmax, Squared
 
@@ -144,7 +144,7 @@ def as_labels(y: Data, n_rows: int) -> np.ndarray:
         raise ValueError(NO_TARGET)
     if is_sparse(y) or isinstance(y, str | np.ma.MaskedArray):
         y = as_floats(y, "y")
-    labels = np.asarray(y)
+    labels = np.asarray(to_host(y))
     if labels.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"X has {n_rows} rows, each needing one label, but y has shape {labels.shape}"

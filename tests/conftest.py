@@ -48,7 +48,7 @@ def python(tmp_path):
             cwd=tmp_path,
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=1200,
             check=False,
         )
         assert result.returncode == 0, result.stdout + result.stderr

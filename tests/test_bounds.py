@@ -68,7 +68,7 @@ def test_every_way_to_name_columns_agrees():
     ("options", "message"),
     [
         ({"l2": [1, 2]}, r"shape \(2,\), but X has 3 columns"),
-        ({"l1": [1, -1, 0]}, "l1 must be a finite number, zero or more; got -1"),
+        ({"l1": [1, -1, 0]}, "l1 must be a finite number, zero or more.*; got -1"),
         ({"l1": [1, np.nan, 0]}, "got nan"),
         ({"lower": {"d": 0}}, "names 'd', which is not a column"),
         ({"lower": np.inf}, "lower must be a finite number or None"),

@@ -168,7 +168,12 @@ def test_a_lasso_on_many_sparse_rows(monkeypatch, options, most_sweeps):
 def test_solve_makes_the_paths_choice_without_its_costly_end(loss):
     X, y, _ = table(60, 700)
     y = y if loss == "squared" else y > y.mean()
-    assert solve(X, y, loss=loss, l1="cv").l1 == penalty_path(X, y, loss=loss).best.l1
+    penalty = "l1" if loss == "squared" else "l2"
+    fits = (
+        solve(X, y, loss=loss, **{penalty: "cv"}),
+        penalty_path(X, y, loss=loss, penalty=penalty).best,
+    )
+    assert len({getattr(fit, penalty) for fit in fits}) == 1
 
 
 @pytest.mark.parametrize("limit", ["_SPARE_COLUMNS", "_MOST_ACTIVE"])
@@ -204,6 +209,17 @@ def test_drawn_folds_are_seeded_on_every_store(store):  # noqa: F811
     first, again, other = (penalty_path(X, "y", seed=seed).cv_loss[:100] for seed in (1, 1, 2))
     assert first.tolist() == again.tolist() != other.tolist()
     np.testing.assert_allclose(first, penalty_path(frame, targets["squared"]).cv_loss[:100], 0.03)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_lasso_keeps_to_the_rarer_of_two_levels(loss):
+    frame, targets = shop()
+    frame["town"] = np.where(frame["town"] == "d", "rare", "common")
+    path = penalty_path(frame, targets[loss], loss=loss)
+    assert path.feature_names[1] == "town=common"
+    assert not path.coefs[:, 1].any()
+    assert path.coefs[-1, 2] > 0
+    np.testing.assert_allclose(path.coefs[path.cv_loss.argmin()], path.best.coef, 1e-3, 1e-6)
 
 
 def test_a_small_file_has_the_frames_folds(tmp_path):

@@ -20,7 +20,9 @@ from fastgd.arrays import (
     named_columns,
     require_finite,
     select_columns,
+    to_host,
 )
+from fastgd.errors import needs_extra
 from fastgd.kernels import threads
 from fastgd.losses import Loss
 from fastgd.sources.frames import targets_in
@@ -100,8 +102,12 @@ class Model:
             columns = self._offset_columns(column_names(X), offset)
             predict_part = partial(self._on_partition, finish, reading, columns)
             return predict_lazily(X, None if columns else offset, predict_part, nothing)
-        if (offset is not None or self.loss_function.has_link) and is_cuda(X):
-            raise ValueError("on a GPU, a model can predict only with no link and no offset")
+        if is_cuda(X):
+            with needs_extra("cuda", "predicting on a GPU"):
+                from fastgd.blocks.cuda import opening
+            self._offset_columns(None, offset)
+            is_plain = finish is _by_row or not self.loss_function.has_link
+            return opening.predict(X, *self._by_score, offset, None if is_plain else finish)
         is_row = isinstance(X, Mapping) and not is_sparse(X)
         present = (X if is_row else column_names(X)) if self.offset or offset is not None else None
         columns = self._offset_columns(present, offset)
@@ -219,8 +225,7 @@ class Model:
     def _measure(
         self, measures: Measures, X: Data, y: Data, sample_weight: Data, offset: Data
     ) -> None:
-        scores = self.decision_function(X, offset)
-        scores = scores.copy_to_host() if is_cuda(scores) else scores
+        scores = to_host(self.decision_function(X, offset))
         scores, n_left_out = scores.reshape(len(scores), -1), 0
         if frame_library(frame := X.frame if isinstance(X, Scan) else X):
             has_score = ~np.isnan(scores[:, 0])

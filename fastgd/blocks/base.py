@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fastgd.arrays import Matrix, read_only
 from fastgd.blocks.moments import Moments, Spread
-from fastgd.blocks.samples import RareFlags, Sample
+from fastgd.blocks.samples import Piece, RareFlags, Sample, evenly_spread
+from fastgd.kernels.blas import dots
 from fastgd.kernels.simd import aligned_zeros, padded
 from fastgd.kernels.updates import SCALARS, Iterate, Update
 from fastgd.losses import Loss
@@ -20,7 +22,6 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _ROUNDING_SAMPLES = 32, 256  # rows: enough to rule float32 out, and to measure its rounding
-_OTHER_LOSSES = "fit any loss but the squared error"
 
 
 class Transform(NamedTuple):
@@ -49,7 +50,11 @@ class Block(ABC):
     """Roughly how many gradient passes it costs to take the moments and factor them."""
     transform_values: int
     """How many values to transform at a time."""
+    Y: np.ndarray
+    """A row for each target."""
     weights: np.ndarray | None
+    offset: np.ndarray | None
+    """A row for each score."""
     folds: np.ndarray | None = None
     """Each row's key, if a source was opened for cross-validation. Changed blocks have none."""
 
@@ -144,16 +149,16 @@ class Block(ABC):
     def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> "Block":
         """A copy of some rows, with each weight at most `cap` over the row's ‖x‖² + 1."""
 
+    @abstractmethod
     def with_columns(self, columns: np.ndarray) -> "Block":
         """A copy with only some columns."""
-        raise self._refusal("select columns")
 
     def with_rows(self, rows: np.ndarray) -> "Block":
         """A copy with only some rows."""
         raise self._refusal("select rows")
 
-    def with_weights(self, weights: np.ndarray | None) -> "Block":
-        raise self._refusal("change its weights")
+    @abstractmethod
+    def with_weights(self, weights: np.ndarray | None) -> "Block": ...
 
     def transposed(
         self, columns: np.ndarray, centre: np.ndarray | None, scale: np.ndarray
@@ -181,47 +186,69 @@ class Block(ABC):
 
     @property
     def target(self) -> np.ndarray:
-        raise self._refusal(_OTHER_LOSSES)
+        return self.Y[0]
 
+    @abstractmethod
     def scores_at(
         self, point: np.ndarray, centre: np.ndarray | None, with_offset: bool = False
-    ) -> np.ndarray:
-        raise self._refusal(_OTHER_LOSSES)
+    ) -> np.ndarray: ...
 
     def derivatives(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
         """Of each row's loss, without its weight."""
-        raise self._refusal(_OTHER_LOSSES)
+        return loss.value_and_derivative(scores, self.target)[1]
 
+    @abstractmethod
     def combination(self, factors: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
         """The sum of [x − centre, 1] over the rows, times each row of factors."""
-        raise self._refusal(_OTHER_LOSSES)
 
     def weighted_sum(self, values: np.ndarray) -> float:
-        raise self._refusal(_OTHER_LOSSES)
+        return float((values if self.weights is None else values * self.weights).sum())
 
     def products(self, centre: np.ndarray | None) -> np.ndarray:
         """The summed products of [x − centre, 1] with itself."""
+        if self.weights is not None and not self.weights.any():  # such rows have no moments
+            return np.zeros((self.n_columns + 1,) * 2)
         return self.moments().products(centre)
 
     def reweighted(self, factors: np.ndarray) -> "Block":
         """The same rows, with their weights multiplied. X is not copied."""
-        raise self._refusal(_OTHER_LOSSES)
+        return self.with_weights(factors if self.weights is None else factors * self.weights)
 
     def capped(self, cap: np.ndarray | float) -> "Block":
         """The same rows, with each weight at most its `cap` over the row's ‖x‖² + 1."""
-        raise self._refusal(_OTHER_LOSSES)
+        return self.with_weights(np.minimum(cap / (self._squared_norms() + 1), self._row_weights()))
 
     def without(self, loss: Loss, is_dropped: np.ndarray) -> "Block":
         """The same rows, where some scores cost nothing."""
-        raise self._refusal(_OTHER_LOSSES)
+        weights = np.ones(self.n_rows) if self.weights is None else self.weights
+        weights, offset = loss.without(is_dropped, self.target, weights, self.offset)
+        other = self.with_weights(weights)
+        other.offset = None if offset is None else read_only(offset)  # only softmax changes it
+        return other
 
     def sample(self, share: float, with_x: bool, rare: RareFlags | None = None) -> Sample:
         """That share of the rows that have weight; and more with `rare` flags, at less weight."""
-        raise self._refusal(_OTHER_LOSSES)
+        if share >= 1 and not with_x:
+            return Sample([Piece(None, self.Y, self.weights, self.offset)])
+        rows = evenly_spread(self.n_rows, self.weights, share)
+        return Sample([Piece(self._copy_rows(rows) if with_x else None, *self._beside_rows(rows))])
+
+    def sample_in_place(self, share: float) -> "Block | None":
+        """The same, with weights of mean 1, if it has a better place for them than main memory."""
+        return None
 
     def merged(self, groups: np.ndarray, centre: np.ndarray | None) -> Sample:
         """The rows that have weight, with those of each group, a row of flags, as their mean."""
-        raise self._refusal(_OTHER_LOSSES)
+        is_alone, flags = ~groups.any(axis=0), groups.astype(np.float64)
+        rows = np.flatnonzero(is_alone if self.weights is None else is_alone & (self.weights > 0))
+        y = self.target if self.offset is None else self.target - self.offset[0]
+        sums = np.c_[self.combination(flags, centre), dots(flags, y * self._row_weights())]
+        sums = sums[sums[:, -2] > 0]
+        means = sums[:, :-2] / sums[:, -2:-1] + (0 if centre is None else centre)
+        X, weights = self._copy_rows(rows), np.ones(len(rows)) * self._row_weights(rows)
+        means = means if isinstance(X, np.ndarray) else type(X)(means)
+        merged = Piece(means, (sums[:, -1] / sums[:, -2])[None], sums[:, -2], None)
+        return Sample([Piece(X, y[None, rows].astype(np.float64), weights, None), merged])
 
     def newton_steps(
         self, loss: Loss, l2: np.ndarray, intercept: float | None, enough: float, n_steps: int
@@ -234,7 +261,23 @@ class Block(ABC):
 
     def weighted_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The rows that have weight, dense, and their weights; in a list so that results add up."""
-        raise self._refusal("hand over its rows")
+        weights = np.ones(self.n_rows) * self._row_weights()
+        return [(self.take(np.flatnonzero(weights)), weights[weights > 0])]
+
+    def _row_weights(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray | float:
+        return 1.0 if self.weights is None else self.weights[rows]
+
+    def _copy_rows(self, rows: np.ndarray) -> Matrix:
+        return self.take(rows)
+
+    @abstractmethod
+    def _beside_rows(
+        self, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+        """Their targets, weights and offsets."""
+
+    @abstractmethod
+    def _squared_norms(self) -> np.ndarray: ...
 
     def _refusal(self, what: str) -> ValueError:
         return ValueError(f"{type(self).__name__} cannot {what}")

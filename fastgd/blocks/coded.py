@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.arrays import read_only, require_finite
-from fastgd.blocks.base import Transform
+from fastgd.blocks.base import Block, Transform
 from fastgd.blocks.dense import Dense
 from fastgd.blocks.host import HostBlock
 from fastgd.blocks.moments import Moments, Spread, in_strips
@@ -279,7 +279,7 @@ class Coded(HostBlock):
     ) -> None:
         self._sparse.advance(iterate, order, rates, loss, update, target, trail)
 
-    def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> HostBlock:
+    def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> Block:
         return self._sparse.transformed(rows, transform, cap)
 
     def merged(self, groups: np.ndarray, centre: np.ndarray | None) -> Sample:

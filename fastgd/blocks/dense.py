@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastgd.arrays import read_only
-from fastgd.blocks.base import Transform
+from fastgd.blocks.base import Block, Transform
 from fastgd.blocks.host import HostBlock
 from fastgd.blocks.moments import Moments, Spread, about_a_row, symmetric
 from fastgd.kernels import gradient, gram, predict, softmax, threads
@@ -192,7 +192,7 @@ class Dense(HostBlock):
             n_threads, rows, order, rates, loss.compiled, update, iterate, partials, trail
         )
 
-    def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> HostBlock:
+    def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> Block:
         centre, scale, columns, basis, _ = transform
         centred = np.empty((len(rows), self.n_columns))
         predict.gather_centred(self._in_c_order, rows, centre, centred)

@@ -12,9 +12,8 @@ import numpy as np
 from fastgd.arrays import Matrix, read_only, require_finite
 from fastgd.blocks.base import Block
 from fastgd.blocks.moments import Moments, Spread
-from fastgd.blocks.samples import Piece, RareFlags, Sample, by_chance, evenly_spread
+from fastgd.blocks.samples import Piece, RareFlags, Sample, by_chance
 from fastgd.kernels import softmax
-from fastgd.kernels.blas import dots
 from fastgd.kernels.gradient import derivative_parts
 from fastgd.kernels.rows import Rows, SparseRows
 from fastgd.kernels.simd import aligned_zeros, padded
@@ -42,8 +41,6 @@ class Parts(NamedTuple):
 
 
 class HostBlock(Block):
-    """`Y` has a row for each target, and `offset` has one for each score."""
-
     transform_values = 2**17
 
     def __init__(
@@ -88,9 +85,6 @@ class HostBlock(Block):
     @abstractmethod
     def _stepping_rows(self, target: int | slice) -> Rows | SparseRows:
         """With that target's values. A slice keeps the offsets of all classes."""
-
-    @abstractmethod
-    def _squared_norms(self) -> np.ndarray: ...
 
     def scores(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         scores = self._scores(coef, intercept)
@@ -187,10 +181,6 @@ class HostBlock(Block):
     def with_columns(self, columns: np.ndarray) -> "HostBlock":
         return type(self)(self.X[:, columns], self.Y, self.weights, self.n_threads, self.offset)
 
-    @property
-    def target(self) -> np.ndarray:
-        return self.Y[0]
-
     def scores_at(
         self, point: np.ndarray, centre: np.ndarray | None, with_offset: bool = False
     ) -> np.ndarray:
@@ -201,7 +191,7 @@ class HostBlock(Block):
 
     def derivatives(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
         if loss.n_scores > 1:
-            return loss.value_and_derivative(scores, self.target)[1]
+            return super().derivatives(loss, scores)
         (n_threads, _, calls), n = self._split(self.n_rows, 32, 16), self.n_rows
         out = np.empty((len(scores), padded(n)))
         for own, y, row in zip(scores, self.Y, out, strict=True):
@@ -214,29 +204,9 @@ class HostBlock(Block):
         zeros = np.zeros((len(factors), self.n_columns + 1))
         return self._sums(_SQUARED, read_only(factors), None, zeros, centre)[:, :-1] * -0.5
 
-    def weighted_sum(self, values: np.ndarray) -> float:
-        return float((values if self.weights is None else values * self.weights).sum())
-
-    def products(self, centre: np.ndarray | None) -> np.ndarray:
-        if self.weights is not None and not self.weights.any():  # such rows have no moments
-            return np.zeros((self.n_columns + 1,) * 2)
-        return super().products(centre)
-
-    def reweighted(self, factors: np.ndarray) -> "HostBlock":
-        return self.with_weights(factors if self.weights is None else factors * self.weights)
-
-    def without(self, loss: Loss, is_dropped: np.ndarray) -> "HostBlock":
-        weights = np.ones(self.n_rows) if self.weights is None else self.weights
-        weights, offset = loss.without(is_dropped, self.target, weights, self.offset)
-        return type(self)(self.X, self.Y, weights, self.n_threads, offset)
-
     def sample(self, share: float, with_x: bool, rare: RareFlags | None = None) -> Sample:
-        if share >= 1 and not with_x:
-            return Sample([Piece(None, self.Y, self.weights, self.offset)])
         if rare is None:
-            rows = evenly_spread(self.n_rows, self.weights, share)
-            X = self._copy_rows(rows) if with_x else None
-            return Sample([Piece(X, *self._beside_rows(rows))])
+            return super().sample(share, with_x)
         flags = self.with_columns(rare.columns).X
         rows, chances = by_chance(flags, rare.chances, self.weights, share)
         Y, _, offset = self._beside_rows(rows)
@@ -244,35 +214,11 @@ class HostBlock(Block):
             [Piece(self._copy_rows(rows), Y, self._row_weights(rows) * share / chances, offset)]
         )
 
-    def merged(self, groups: np.ndarray, centre: np.ndarray | None) -> Sample:
-        is_alone, flags = ~groups.any(axis=0), groups.astype(np.float64)
-        rows = np.flatnonzero(is_alone if self.weights is None else is_alone & (self.weights > 0))
-        y = self.target if self.offset is None else self.target - self.offset[0]
-        sums = np.c_[self.combination(flags, centre), dots(flags, y * self._row_weights())]
-        sums = sums[sums[:, -2] > 0]
-        means = sums[:, :-2] / sums[:, -2:-1] + (0 if centre is None else centre)
-        X, weights = self._copy_rows(rows), np.ones(len(rows)) * self._row_weights(rows)
-        means = means if isinstance(X, np.ndarray) else type(X)(means)
-        merged = Piece(means, (sums[:, -1] / sums[:, -2])[None], sums[:, -2], None)
-        return Sample([Piece(X, y[None, rows].astype(np.float64), weights, None), merged])
-
-    def weighted_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        weights = np.ones(self.n_rows) * self._row_weights()
-        return [(self.take(np.flatnonzero(weights)), weights[weights > 0])]
-
-    def _row_weights(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray | float:
-        return 1.0 if self.weights is None else self.weights[rows]
-
-    def _capped(
-        self, rows: np.ndarray, kind: type["HostBlock"], Z: Matrix, cap: float
-    ) -> "HostBlock":
+    def _capped(self, rows: np.ndarray, kind: type["HostBlock"], Z: Matrix, cap: float) -> Block:
         """The end of `transformed`, given its rows Z."""
         Y, weights, offset = self._beside_rows(rows)
         block = kind(Z, Y, weights, self.n_threads, offset)
         return block if cap == np.inf else block.capped(cap)
-
-    def capped(self, cap: np.ndarray | float) -> "HostBlock":
-        return self.with_weights(np.minimum(cap / (self._squared_norms() + 1), self._row_weights()))
 
     def _spread_of(self, columns: np.ndarray) -> Spread:
         """Measured from a row that has weight, so that large offsets do not cancel."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastgd.arrays import read_only
-from fastgd.blocks.base import Transform
+from fastgd.blocks.base import Block, Transform
 from fastgd.blocks.dense import Dense
 from fastgd.blocks.host import HostBlock
 from fastgd.blocks.moments import Moments, Spread
@@ -159,7 +159,7 @@ class Sparse(HostBlock):
         scratch = np.empty(min(update.batch_size, order.shape[1])), applied, table
         sparse_steps(rows, order, rates, loss.compiled, update, iterate, *scratch, trail)
 
-    def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> HostBlock:
+    def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> Block:
         (centre, scale, columns, basis, stays_sparse), block = transform, self.with_rows(rows)
         Z: csr_array = block.X
         m, k = len(rows), len(columns)

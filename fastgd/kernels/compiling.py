@@ -126,10 +126,12 @@ def _kernel_sources() -> str:
 
 
 def _loss_source(kind: Type) -> object:
-    """A loss that was typed at a prompt has no file, so its bytecode stands in."""
     formula = getattr(getattr(kind, "instance_class", None), "formula", None)
-    if formula is None:
-        return None
+    return formula and source_of(formula)
+
+
+def source_of(formula: Callable[..., object]) -> object:
+    """A loss that was typed at a prompt has no file, so its bytecode stands in."""
     code = formula.__code__
     path = Path(inspect.getfile(formula))
     return path.read_bytes() if path.is_file() else (code.co_code, code.co_consts, code.co_names)

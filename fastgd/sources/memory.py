@@ -63,10 +63,11 @@ def open_memory(given: Given, access: Access) -> Source:
     (X, y, sample_weight, offset, folds), target = given, access.target
     named_columns(offset, None, "offset")
     named_columns(folds if isinstance(folds, str) else None, None, "folds")
+    block: Block
     if access.on_gpu or is_cuda(X):
-        if offset is not None or not target.loss.is_squared:
-            raise ValueError("on a GPU, the loss must be the squared error, with no offset")
-        block = open_block(X, y, sample_weight, access.n_threads, on_gpu=True)
+        with needs_extra("cuda", 'device="cuda"'):
+            from fastgd.blocks.cuda import opening
+        block, target = opening.open_block(X, y, sample_weight, offset, target)
     else:
         matrix = checked_matrix(X)
         n = matrix.shape[0]
@@ -104,14 +105,8 @@ def as_folds(folds: Data, n_rows: int) -> np.ndarray:
     return keys_of(labels)
 
 
-def open_block(
-    X: Data, y: Data, sample_weight: Data, n_threads: int, on_gpu: bool = False
-) -> Block:
+def open_block(X: Data, y: Data, sample_weight: Data, n_threads: int) -> Block:
     """Check shapes and types. NaN is looked for later, and only if a sum is not finite."""
-    if on_gpu or is_cuda(X):
-        with needs_extra("cuda", 'device="cuda"'):
-            from fastgd.blocks.cuda.block import CudaBlock
-        return CudaBlock.of(X, y, sample_weight)
     X = checked_matrix(X)
     Y = None if y is None else as_targets(y, X.shape[0])
     return block_of(X, Y, as_weights(sample_weight, X.shape[0]), n_threads)
@@ -149,6 +144,10 @@ def block_of(
 
 def sample_of(source: Source, share: float) -> Source:
     """A copy in memory of that share of the rows. Its means are estimates of the source's."""
+    if source.block is not None and (block := source.block.sample_in_place(share)):
+        sample = MemorySource(block)
+        sample.origin = source.origin or source
+        return sample
     spread = source.spread
     rare = spread and RareFlags.among(spread[: source.n_columns], source.n_rows, share)
     return in_memory(source.reduce(methodcaller("sample", share, True, rare)), source, share)

@@ -1,249 +1,210 @@
-"""The squared error's gradient, and the updates.
-
-A block copies a tile of rows [x − centre, 1, y] into shared memory with coalesced reads, and works
-from there, so X is read once. Empty `weights` or `order` mean that there are none.
-"""
+"""Any loss's gradient, the steps that follow it, and scores. Arithmetic is in float64."""
 
 import math
+from typing import NamedTuple
 
-from numpy import float64, int32
+from numpy import float64
 
-from fastgd.kernels.cuda.runtime import THREADS, DeviceArray, cuda, soft_threshold
+from fastgd.kernels.cuda.elementwise import clamp, soft_threshold, value_and_derivative
+from fastgd.kernels.cuda.runtime import SIDE, THREADS, DeviceArray, cuda, on_device, uint32, uint64
+from fastgd.kernels.cuda.tiles import (
+    POOL,
+    TILE_ALIGNMENT,
+    TILE_WORDS,
+    Rows,
+    Tiling,
+    load_tile,
+    row_at,
+    score_of,
+    share_dots,
+)
+from fastgd.kernels.elementwise import CompiledLoss
 
-MAX_COLUMNS = 2048
-TILE_VALUES = 4096
-_MAX_TILE_ROWS = 4 * THREADS
-_COLUMNS_A_THREAD = (MAX_COLUMNS + 2) // THREADS + 1
+
+class Model(NamedTuple):
+    """The coefficients and then the intercept; and a centre, which may be empty."""
+
+    params: DeviceArray
+    centre: DeviceArray
 
 
-@cuda.jit(device=True)
-def _row(order: DeviceArray, position: int) -> int:
-    return order[position] if len(order) else position
+class Rule(NamedTuple):
+    batch_size: int
+    unit: float
+    """The weights' mean."""
+    fit_intercept: bool
+    rates: DeviceArray
+    penalty: DeviceArray
+    """From `by_column`."""
 
 
-@cuda.jit(device=True)
-def _load_tile(
-    X: DeviceArray,
-    y: DeviceArray,
-    order: DeviceArray,
-    start: int,
-    m: int,
-    centre: DeviceArray,
-    tile: DeviceArray,
+@on_device
+def _add_columns(
+    tile: DeviceArray, tiling: Tiling, lead: int, m: int, centre: DeviceArray, pool: DeviceArray
 ) -> None:
-    d = int32(X.shape[1])
-    pitch = (d + 2) | 1  # an odd pitch avoids bank conflicts
-    by_column = X.strides[0] < X.strides[1]
-    for index in range(cuda.threadIdx.x, m * d, THREADS):
-        run = int32(m if by_column else d)
-        slow = int32(index) // run
-        fast = int32(index) - slow * run
-        i, j = (fast, slow) if by_column else (slow, fast)
-        tile[i * pitch + j] = X[_row(order, start + i), j] - centre[j]
-    for row in range(cuda.threadIdx.x, m, THREADS):
-        tile[row * pitch + d] = 1.0
-        tile[row * pitch + d + 1] = y[_row(order, start + row)] if len(y) else 0.0
+    """Each row times its derivative. With few columns, *teams* of threads share the rows."""
+    d, slot = tiling.n_columns, uint32(cuda.threadIdx.x)
+    teams, sums = _teams(d), _sums_start(tiling)
+    while slot < teams * d:
+        i = uint32(slot // d)
+        j, total = uint32(slot - i * d), 0.0
+        middle = centre[j] if len(centre) else 0.0
+        while i < m:
+            total += pool[i] * (float64(tile[uint32(lead + j + i * tiling.pitch)]) - middle)
+            i = uint32(i + teams)
+        pool[uint32(sums + slot)] += total
+        slot = uint32(slot + THREADS)
 
 
-@cuda.jit(device=True)
-def _tile_rows(d: int) -> int:
-    return min(_MAX_TILE_ROWS, TILE_VALUES // ((d + 2) | 1))
+@on_device
+def _teams(n_columns: int) -> int:
+    return uint32(max(1, uint32(THREADS) // n_columns))
 
 
-@cuda.jit(device=True)
-def _tile_errors(
-    d: int, m: int, params: DeviceArray, tile: DeviceArray, scratch: DeviceArray
-) -> None:
-    """Replace each row's target by its error. Threads share out a wide row."""
-    pitch, shares = (d + 2) | 1, max(1, min(32, THREADS // m))
-    cuda.syncthreads()
-    for index in range(cuda.threadIdx.x, m * shares, THREADS):
-        i, dot = index // shares, 0.0
-        for j in range(index - i * shares, d + 1, shares):
-            dot += tile[i * pitch + j] * params[j]
-        scratch[index] = dot
-    cuda.syncthreads()
-    for i in range(cuda.threadIdx.x, m, THREADS):
-        error = -tile[i * pitch + d + 1]
-        for share in range(shares):
-            error += scratch[i * shares + share]
-        tile[i * pitch + d + 1] = error
-    cuda.syncthreads()
+@on_device
+def _sums_start(tiling: Tiling) -> int:
+    return uint32(max(THREADS, tiling.height))
 
 
-@cuda.jit(device=True)
-def _sum_rows(
-    X: DeviceArray,
-    y: DeviceArray,
-    weights: DeviceArray,
-    order: DeviceArray,
+@on_device
+def _block_total(value: float, pool: DeviceArray) -> float:
+    """Only the first thread gets it."""
+    thread, half = uint32(cuda.threadIdx.x), uint32(THREADS // 2)
+    pool[thread] = value
+    while half:
+        cuda.syncthreads()
+        if thread < half:
+            pool[thread] += pool[uint32(thread + half)]
+        half = uint32(half >> 1)
+    return pool[thread]
+
+
+@on_device
+def _sum_share(
+    rows: Rows,
+    tiling: Tiling,
     start: int,
     stop: int,
-    params: DeviceArray,
-    centre: DeviceArray,
-    sums: DeviceArray,
-) -> None:
-    """The whole block sets `sums` to Σ weight·error·[x − centre, 1, error]."""
-    tile = cuda.shared.array(TILE_VALUES, float64)
-    scratch = cuda.shared.array(_MAX_TILE_ROWS, float64)
-    own = cuda.local.array(_COLUMNS_A_THREAD, float64)
-    d, thread = X.shape[1], cuda.threadIdx.x
-    width, height = d + 2, _tile_rows(d)
-    pitch, teams = width | 1, max(1, THREADS // width)  # each team takes every column of some rows
-    team, column = thread // width, thread % width
-    for c in range(_COLUMNS_A_THREAD):
-        own[c] = 0.0
-    for first in range(start, stop, height):
-        m = min(height, stop - first)
-        _load_tile(X, y, order, first, m, centre, tile)
-        _tile_errors(d, m, params, tile, scratch)
-        for i in range(thread, m, THREADS):
-            weight = weights[_row(order, first + i)] if len(weights) else 1.0
-            scratch[i] = weight * tile[i * pitch + d + 1]
-        cuda.syncthreads()
-        for c in range(_COLUMNS_A_THREAD):
-            if team < teams and column + c * THREADS < width:
-                for i in range(team, m, teams):
-                    own[c] += scratch[i] * tile[i * pitch + column + c * THREADS]
-        cuda.syncthreads()
-    for c in range(_COLUMNS_A_THREAD):
-        if team < teams and column + c * THREADS < width:
-            tile[team * width + column + c * THREADS] = own[c]
-    cuda.syncthreads()
-    for j in range(thread, width, THREADS):
-        total = 0.0
-        for other in range(teams):
-            total += tile[other * width + j]
-        sums[j] = total
-    cuda.syncthreads()
-
-
-@cuda.jit
-def sum_parts(
-    X: DeviceArray,
-    y: DeviceArray,
-    weights: DeviceArray,
-    order: DeviceArray,
-    start: int,
-    stop: int,
-    params: DeviceArray,
-    centre: DeviceArray,
+    model: Model,
+    loss: CompiledLoss,
     parts: DeviceArray,
 ) -> None:
-    """Each block sums an equal share of the rows into its own row of `parts`."""
-    share = (stop - start + len(parts) - 1) // len(parts)
-    first = start + cuda.blockIdx.x * share
-    _sum_rows(
-        X,
-        y,
-        weights,
-        order,
-        first,
-        min(first + share, stop),
-        params,
-        centre,
-        parts[cuda.blockIdx.x],
-    )
+    """The block's share of those rows goes to its own row of `parts`, as in `Block.gradient`."""
+    tile = cuda.shared.array(TILE_WORDS, float64, alignment=TILE_ALIGNMENT).view(rows.X.dtype)
+    pool = cuda.shared.array(POOL, float64)
+    d, thread, block = tiling.n_columns, uint32(cuda.threadIdx.x), uint32(cuda.blockIdx.x)
+    for slot in range(thread, _teams(d) * d, THREADS):
+        pool[uint32(_sums_start(tiling) + slot)] = 0.0
+    derivative_sum = loss_sum = 0.0
+    first = start + int(block) * int(tiling.height)
+    while first < stop:
+        m = uint32(min(int(tiling.height), stop - first))
+        lead, i = load_tile(rows, tiling, first, m, tile), thread
+        share_dots(tile, tiling, lead, m, model.params, model.centre, pool)
+        while i < m:
+            row = uint64(row_at(rows.order, first + int(i)))
+            score = score_of(rows, tiling, row, i, m, model.params, pool)
+            y = float64(rows.y[row]) if len(rows.y) else 0.0
+            value, derivative = value_and_derivative(loss, score, y)
+            weight = float64(rows.weights[row]) if len(rows.weights) else 1.0
+            derivative_sum += weight * derivative
+            loss_sum += weight * value
+            pool[i], i = weight * derivative, uint32(i + THREADS)
+        cuda.syncthreads()
+        _add_columns(tile, tiling, lead, m, model.centre, pool)
+        cuda.syncthreads()
+        first += int(cuda.gridDim.x) * int(tiling.height)
+    cuda.syncthreads()
+    for j in range(thread, d, THREADS):
+        total = 0.0
+        for team in range(_teams(d)):
+            total += pool[uint32(_sums_start(tiling) + team * d + j)]
+        parts[block, uint32(j)] = total
+    derivative_sum = _block_total(derivative_sum, pool)
+    cuda.syncthreads()
+    loss_sum = _block_total(loss_sum, pool)
+    if thread == 0:
+        parts[block, d], parts[block, uint32(d + 1)] = derivative_sum, loss_sum
 
 
-@cuda.jit
+def sum_parts(
+    rows: Rows, tiling: Tiling, model: Model, loss: CompiledLoss, parts: DeviceArray
+) -> None:
+    _sum_share(rows, tiling, 0, len(rows.X), model, loss, parts)
+
+
 def add_parts(parts: DeviceArray, sums: DeviceArray) -> None:
-    """In order, and with no atomics, so that the bits are the same on every run."""
-    j = cuda.grid(1)
-    if j < len(sums):
+    """A block takes `SIDE` columns. With no atomics, the bits are the same on every run."""
+    partial = cuda.shared.array((SIDE, SIDE), float64)
+    down, across, total = cuda.threadIdx.x // SIDE, cuda.threadIdx.x % SIDE, 0.0
+    j = cuda.blockIdx.x * SIDE + across
+    for part in range(down, len(parts) if j < len(sums) else 0, SIDE):
+        total += parts[part, j]
+    partial[down, across] = total
+    cuda.syncthreads()
+    if down == 0 and j < len(sums):
+        for other in range(1, SIDE):
+            total += partial[other, across]
+        sums[j] = total
+
+
+@on_device
+def _update(parts: DeviceArray, m: int, rate: float, rule: Rule, state: DeviceArray) -> None:
+    """`state` is the coefficients, the intercept and the loss so far."""
+    d, penalty = len(state) - 2, rule.penalty
+    for j in range(cuda.grid(1), d + 2, cuda.gridsize(1)):
         total = 0.0
         for part in range(len(parts)):
             total += parts[part, j]
-        sums[j] = total
-
-
-@cuda.jit(device=True)
-def _update(
-    sums: DeviceArray,
-    m: float,
-    rate: float,
-    penalty: DeviceArray,
-    fit_intercept: bool,
-    state: DeviceArray,
-) -> None:
-    """`state` is the coefficients, the intercept and the loss so far."""
-    d = len(state) - 2
-    for j in range(cuda.threadIdx.x, d + 2, THREADS):
         if j < d:
-            moved = state[j] - 2 * rate * (sums[j] / m + penalty[0, j] * state[j])
-            state[j] = soft_threshold(moved, rate * penalty[1, j])
+            moved = state[j] - rate * (total / (m * rule.unit) + 2 * penalty[0, j] * state[j])
+            moved = soft_threshold(moved, rate * penalty[1, j])
+            state[j] = clamp(moved, penalty[2, j], penalty[3, j])
         elif j > d:
-            state[j] += sums[j]
-        elif fit_intercept:
-            state[j] -= 2 * rate * sums[j] / m
+            state[j] += total / rule.unit
+        elif rule.fit_intercept:
+            state[j] -= rate * total / (m * rule.unit)
 
 
-@cuda.jit
-def large_step(
-    sums: DeviceArray,
-    m: float,
-    rate: float,
-    penalty: DeviceArray,
-    fit_intercept: bool,
-    state: DeviceArray,
+def steps(
+    rows: Rows,
+    tiling: Tiling,
+    model: Model,
+    loss: CompiledLoss,
+    rule: Rule,
+    halves: tuple[int, int],
+    parts: DeviceArray,
 ) -> None:
-    """One block applies a gradient that many have summed."""
-    _update(sums, m, rate, penalty, fit_intercept, state)
+    """Many steps in one launch. In each one's first half all blocks sum, and then all update.
+
+    `model.params` is the state. All blocks wait for each other, so they must fit the GPU at once.
+    """
+    for half in range(halves[0], halves[1]):
+        start = (half >> 1) * rule.batch_size
+        stop = min(start + rule.batch_size, len(rows.order))
+        if half & 1:
+            _update(parts, stop - start, rule.rates[half >> 1], rule, model.params)
+        else:
+            _sum_share(rows, tiling, start, stop, model, loss, parts)
+        if cuda.gridDim.x == 1:
+            cuda.syncthreads()
+        else:
+            cuda.cg.this_grid().sync()
 
 
-@cuda.jit
-def small_steps(
-    X: DeviceArray,
-    y: DeviceArray,
-    weights: DeviceArray,
-    unit: float,
-    order: DeviceArray,
-    batch_size: int,
-    rates: DeviceArray,
-    penalty: DeviceArray,
-    fit_intercept: bool,
-    centre: DeviceArray,
-    sums: DeviceArray,
-    state: DeviceArray,
+def score_rows(
+    rows: Rows, tiling: Tiling, model: Model, out: DeviceArray, bad: DeviceArray
 ) -> None:
-    """One block makes every step of `order`, in one launch. `unit` is the weights' mean."""
-    for step in range((len(order) + batch_size - 1) // batch_size):
-        start = step * batch_size
-        stop = min(start + batch_size, len(order))
-        _sum_rows(X, y, weights, order, start, stop, state, centre, sums)
-        _update(
-            sums,
-            (stop - start) * unit,
-            rates[min(step, len(rates) - 1)],
-            penalty,
-            fit_intercept,
-            state,
-        )
-        cuda.syncthreads()
-
-
-@cuda.jit
-def predict_rows(
-    X: DeviceArray,
-    no_y: DeviceArray,
-    no_order: DeviceArray,
-    params: DeviceArray,
-    centre: DeviceArray,
-    out: DeviceArray,
-    bad: DeviceArray,
-) -> None:
-    """Sets `bad[0]` if a prediction is not finite."""
-    tile = cuda.shared.array(TILE_VALUES, float64)
-    scratch = cuda.shared.array(_MAX_TILE_ROWS, float64)
-    d = X.shape[1]
-    height = _tile_rows(d)
-    for first in range(cuda.blockIdx.x * height, X.shape[0], cuda.gridDim.x * height):
-        m = min(height, X.shape[0] - first)
-        _load_tile(X, no_y, no_order, first, m, centre, tile)
-        _tile_errors(d, m, params, tile, scratch)
+    """Sets `bad[0]` if a score is not finite."""
+    tile = cuda.shared.array(TILE_WORDS, float64, alignment=TILE_ALIGNMENT).view(rows.X.dtype)
+    pool, height = cuda.shared.array(POOL, float64), int(tiling.height)
+    for first in range(cuda.blockIdx.x * height, len(out), cuda.gridDim.x * height):
+        m = uint32(min(height, len(out) - first))
+        lead = load_tile(rows, tiling, first, m, tile)
+        share_dots(tile, tiling, lead, m, model.params, model.centre, pool)
         for i in range(cuda.threadIdx.x, m, THREADS):
-            prediction = tile[i * ((d + 2) | 1) + d + 1]
-            out[first + i] = prediction
-            if not math.isfinite(prediction):
+            row = uint64(first + i)
+            out[row] = score = score_of(rows, tiling, row, i, m, model.params, pool)
+            if not math.isfinite(score):
                 bad[0] = 1.0
         cuda.syncthreads()

@@ -1,15 +1,21 @@
-"""The one place that imports Numba's CUDA support."""
+"""The one place that imports Numba's CUDA support, and how its kernels are compiled and cached."""
 
+import hashlib
 import types
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 from numba import config, cuda
 
-from fastgd.kernels import elementwise
+from fastgd.kernels.compiling import source_of
 
 __all__ = ["cuda"]
 
+F = TypeVar("F", bound=Callable[..., Any])
 DeviceArray: TypeAlias = Any
 """An array on the GPU. The simulator and the driver have no class in common for it."""
 
@@ -18,13 +24,23 @@ IS_SIMULATED = bool(config.ENABLE_CUDASIM)
 SIDE = 4 if IS_SIMULATED else 16
 THREADS = SIDE * SIDE
 
+# An index that has been cast to one of these needs no test for a negative value.
+uint32: Callable[[Any], Any] = np.uint32
+uint64: Callable[[Any], Any] = np.uint64
 
-@cuda.jit(device=True)
-def _clamp(value: float, low: float, high: float) -> float:
-    return low if value < low else high if value > high else value
+
+def on_device(function: F) -> F:
+    """A helper for kernels."""
+    return cuda.jit(device=True)(function)
 
 
-# The CPU kernels' own formula, with its helper swapped for the GPU's.
-soft_threshold: Callable[[float, float], float] = cuda.jit(device=True)(
-    types.FunctionType(elementwise.soft_threshold.__code__, {"clamp": _clamp})
-)
+@cache
+def compiled(kernel: types.FunctionType, formula: Callable[..., object] | None = None) -> Any:
+    """Cached on disk. Numba notices edits to the kernel's own file only, so its name has a hash."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    digest = hashlib.sha256(repr((sources, formula and source_of(formula))).encode())
+    copy = types.FunctionType(kernel.__code__, kernel.__globals__)
+    copy.__qualname__ += f"_{digest.hexdigest()[:16]}"
+    with suppress(RuntimeError):  # there is no folder to write to
+        return cuda.jit(cache=True)(copy)
+    return cuda.jit(copy)

@@ -4,14 +4,17 @@ import math
 
 from numpy import float64
 
-from fastgd.kernels.cuda.runtime import SIDE, THREADS, DeviceArray, cuda
+from fastgd.kernels.cuda.runtime import SIDE, THREADS, DeviceArray, cuda, on_device
+from fastgd.kernels.cuda.tiles import Rows
 
 PANEL = 4 * SIDE
 _DEPTH = 16
-WEIGHT_SUM, LARGEST_ROW, FIRST_BAD_ROW, HEAVIEST, HEAVIEST_ROW = range(5)
+N_FINDINGS = 7
+WEIGHT_SUM, HEAVIEST_ROW, HEAVIEST, LARGEST_ROW = range(4)
+MINUS_FIRST_BAD_ROW, MINUS_LEAST_Y, GREATEST_Y = range(4, N_FINDINGS)
 
 
-@cuda.jit(device=True)
+@on_device
 def _augmented(X: DeviceArray, y: DeviceArray, shift: DeviceArray, row: int, j: int) -> float:
     """Column j of [x − shift, 1, y − shift, 0, ...], where `shift` says how much of x is wanted."""
     d = len(shift) - 1
@@ -20,7 +23,6 @@ def _augmented(X: DeviceArray, y: DeviceArray, shift: DeviceArray, row: int, j: 
     return 1.0 if j == d else y[row] - shift[d] if j == d + 1 else 0.0
 
 
-@cuda.jit
 def gram_parts(
     X: DeviceArray, y: DeviceArray, weights: DeviceArray, shift: DeviceArray, grams: DeviceArray
 ) -> None:
@@ -54,42 +56,74 @@ def gram_parts(
             grams[part, (a + down + r * SIDE) * width + b + across + c * SIDE] = sums[r, c]
 
 
-@cuda.jit
-def inspect_rows(
-    X: DeviceArray, n_columns: int, y: DeviceArray, weights: DeviceArray, findings: DeviceArray
-) -> None:
-    """Each thread fills a row of `findings`. A row is bad if it is not finite or weighs under 0."""
-    weight_sum, largest, first_bad, heaviest, heaviest_row = 0.0, 0.0, math.inf, 0.0, 0.0
+@on_device
+def _squared_norm(X: DeviceArray, row: int, n_columns: int) -> tuple[float, bool]:
+    """And whether the values are finite, which their squares may not be."""
+    norm, is_finite = 0.0, True
+    for j in range(n_columns):
+        x = float64(X[row, j])
+        norm, is_finite = norm + x * x, is_finite and math.isfinite(x)
+    return norm, is_finite
+
+
+def squared_norms(X: DeviceArray, out: DeviceArray) -> None:
+    for row in range(cuda.grid(1), len(out), cuda.gridsize(1)):
+        out[row] = _squared_norm(X, row, X.shape[1])[0]
+
+
+def inspect_rows(rows: Rows, n_columns: int, findings: DeviceArray) -> None:
+    """Each block fills a row of `findings`. From `HEAVIEST` on, each is the greatest of any row.
+
+    A row is bad if it is not finite, or weighs under 0.
+    """
+    X, y, weights, offset, _ = rows
+    found, thread = cuda.shared.array((THREADS, N_FINDINGS), float64), cuda.threadIdx.x
+    own = found[thread]
+    for k in range(N_FINDINGS):
+        own[k] = 0.0 if k <= LARGEST_ROW else -math.inf
     for row in range(cuda.grid(1), X.shape[0], cuda.gridsize(1)):
         weight = float64(weights[row]) if len(weights) else 1.0
-        norm, good = 1.0, 0 <= weight < math.inf and (len(y) == 0 or math.isfinite(y[row]))
-        for j in range(n_columns):
-            x = float64(X[row, j])
-            norm, good = norm + x * x, good and math.isfinite(x)
-        weight_sum, largest = weight_sum + weight, max(largest, weight * norm)
-        if weight > heaviest:
-            heaviest, heaviest_row = weight, float64(row)
-        if not good:
-            first_bad = min(first_bad, float64(row))
-    own = findings[cuda.grid(1)]
-    own[WEIGHT_SUM], own[LARGEST_ROW], own[FIRST_BAD_ROW] = weight_sum, largest, first_bad
-    own[HEAVIEST], own[HEAVIEST_ROW] = heaviest, heaviest_row
+        target, (norm, good) = float64(y[row]) if len(y) else 0.0, _squared_norm(X, row, n_columns)
+        good = good and 0 <= weight < math.inf and math.isfinite(target)
+        if not (good and (len(offset) == 0 or math.isfinite(offset[row]))):
+            own[MINUS_FIRST_BAD_ROW] = max(own[MINUS_FIRST_BAD_ROW], -float64(row))
+        if weight > own[HEAVIEST]:
+            own[HEAVIEST], own[HEAVIEST_ROW] = weight, row
+        own[WEIGHT_SUM] += weight
+        own[LARGEST_ROW] = max(own[LARGEST_ROW], weight * (norm + 1))
+        own[MINUS_LEAST_Y] = max(own[MINUS_LEAST_Y], -target)
+        own[GREATEST_Y] = max(own[GREATEST_Y], target)
+    cuda.syncthreads()
+    if thread == 0:
+        for other in range(1, THREADS):
+            own[WEIGHT_SUM] += found[other, WEIGHT_SUM]
+            if found[other, HEAVIEST] > own[HEAVIEST]:
+                own[HEAVIEST_ROW] = found[other, HEAVIEST_ROW]
+            for k in range(HEAVIEST, N_FINDINGS):
+                own[k] = max(own[k], found[other, k])
+        for k in range(N_FINDINGS):
+            findings[cuda.blockIdx.x, k] = own[k]
 
 
-@cuda.jit
-def copy_rows(
-    X: DeviceArray, y: DeviceArray, weights: DeviceArray, order: DeviceArray, out: DeviceArray
-) -> None:
-    """Some rows' values, target and weight."""
-    d = X.shape[1]
+def copy_rows(rows: Rows, unit: float, out: Rows) -> None:
+    """The rows in `rows.order`, to those of `out`'s arrays that are not empty."""
+    d, order = rows.X.shape[1], rows.order
+    for index in range(cuda.grid(1), out.X.size, cuda.gridsize(1)):
+        out.X[index // d, index % d] = rows.X[order[index // d], index % d]
     for i in range(cuda.grid(1), len(order), cuda.gridsize(1)):
-        for j in range(d):
-            out[i, j] = X[order[i], j]
-        out[i, d] = y[order[i]] if len(y) else 0.0
-        out[i, d + 1] = weights[order[i]] if len(weights) else 1.0
+        if len(out.y):
+            out.y[i] = rows.y[order[i]]
+        if len(out.weights):
+            out.weights[i] = float64(rows.weights[order[i]]) / unit
+        if len(out.offset):
+            out.offset[i] = rows.offset[order[i]]
 
 
-@cuda.jit
+def subtract(values: DeviceArray, others: DeviceArray, out: DeviceArray) -> None:
+    for i in range(cuda.grid(1), len(out), cuda.gridsize(1)):
+        out[i] = float64(values[i]) - (float64(others[i]) if len(others) else 0.0)
+
+
 def transform_rows(
     X: DeviceArray,
     order: DeviceArray,
@@ -108,23 +142,3 @@ def transform_rows(
         for k in range(basis.shape[0]):
             value += (X[row, k] - centre[k]) * basis[k, j]
         out[i, j] = value
-
-
-@cuda.jit
-def gather_capped(
-    Z: DeviceArray,
-    y: DeviceArray,
-    weights: DeviceArray,
-    unit: float,
-    order: DeviceArray,
-    cap: float,
-    new_y: DeviceArray,
-    new_weights: DeviceArray,
-) -> None:
-    """The targets and weights that go with transformed rows Z, each weight capped by its length."""
-    for i in range(cuda.grid(1), len(order), cuda.gridsize(1)):
-        norm = 1.0
-        for j in range(Z.shape[1]):
-            norm += Z[i, j] * Z[i, j]
-        new_y[i] = y[order[i]]
-        new_weights[i] = min(cap / norm, weights[order[i]] / unit if len(weights) else 1.0)

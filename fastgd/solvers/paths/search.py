@@ -177,6 +177,7 @@ class Search:
                 continue
             self._problem.require_finite(stretch.losses)
             losses[start:done] = stretch.losses
+            _settle_ties(self._problem, self._ray, stretch.params)
             if self._keeps_params:
                 params[start:done] = stretch.params
             if (least := losses[:done].sum(axis=1).argmin()) >= start:
@@ -188,6 +189,28 @@ class Search:
     def _report(self, n_values: int, n_before: int, n_more: int) -> None:
         done = self._n_done + min(n_before + n_more - 1, n_values)
         self._problem.progress.count("penalty", done, self._n_done + n_values)
+
+
+def _settle_ties(problem: Problem, ray: Ray, params: np.ndarray) -> None:
+    """With an even number of levels, a lasso may hold either of the middle two at zero.
+
+    Choosing the commoner, in place, keeps the path from jumping between them.
+    """
+    fixed, d = ray.fixed, problem.source.n_columns
+    if not problem.fit_intercept or fixed.has_l2 or fixed.has_bounds or ray.term == "l2":
+        return
+    for group in problem.source.level_groups:
+        half, is_odd = divmod(group.stop - group.start, 2)
+        if is_odd or any(
+            np.ptp(np.broadcast_to(each, d)[group]) for each in (fixed.l1, ray.direction)
+        ):
+            continue
+        effects, shares = params[..., group], problem.spread.mean[group]
+        middle = np.argpartition(effects, [half - 1, half])[..., half - 1 : half + 1]
+        chosen = np.take_along_axis(middle, shares[middle].argmax(axis=-1, keepdims=True), -1)
+        shift = np.take_along_axis(effects, chosen, -1)
+        effects -= shift
+        params[..., -1:] += shift
 
 
 def _joined(upper: Curve, lower: Curve) -> Curve:
