@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import LassoCV, LogisticRegressionCV, RidgeCV
 from sklearn.model_selection import PredefinedSplit
 
@@ -227,6 +228,16 @@ def test_a_small_file_has_the_frames_folds(tmp_path):
     (frame := frame.assign(y=targets["logistic"])).to_csv(tmp_path / "t.csv", index=False)
     fits = (solve(X, "y", loss="logistic", l2="cv") for X in (frame, fastgd.scan(tmp_path)))
     assert next(fits).l2 == pytest.approx(next(fits).l2)
+
+
+def test_a_libsvm_file_counts_as_sparse(tmp_path):
+    X, y, _ = table(50, 4)
+    dump_svmlight_file(X, y, str(tmp_path / "t.svm"))
+    fit = solve(fastgd.scan(tmp_path / "t.svm"), l1="cv")
+    assert (fit.standardize, fit.l1) == (
+        False,
+        pytest.approx(solve(sparse.csr_array(X), y, l1="cv").l1),
+    )
 
 
 def test_dask_arrays_and_folds_of_dates():

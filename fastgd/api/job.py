@@ -183,11 +183,12 @@ class Job:
         """With its fixed penalty in the data's units."""
         source, fixed = problem.source, self._fixed
         if self.standardize == "auto":
-            is_words = is_sparse(self.X) or (source.is_sparse and not source.level_groups)
-            self.standardize = self._term is not None and not is_words
+            is_libsvm = is_files(self.X) and source.encoding is None
+            self.standardize = bool(self._term) and not (is_libsvm or is_sparse(self.X))
         if not self.standardize or not (self._term or fixed.has_l1 or fixed.has_l2):
             return problem
-        self.unit = unit = units(problem)
+        with np.errstate(all="ignore"):
+            self.unit = unit = units(problem)
         return problem.with_penalty(replace(fixed, l2=fixed.l2 * unit**2, l1=fixed.l1 * unit))
 
     def _with_delta(self, problem: Problem) -> Problem:
@@ -198,9 +199,7 @@ class Job:
 
     def fit(self, problem: Problem) -> Fit:
         if self._term is None:
-            with np.errstate(all="ignore"):
-                problem = self._standardized(problem)
-            return self._descend(self._with_delta(problem), self._first)
+            return self._descend(self._with_delta(self._standardized(problem)), self._first)
         if not self.has_folds:
             raise ValueError(f'{self._term}="cv" needs folds: a count, or one for each row')
         best = self.search(problem, 100, keeps_params=False)[1]

@@ -103,9 +103,9 @@ class Measures:
             weights, sums = self._histograms[0].bins()
             name = "pinball_loss" if isinstance(self._loss, Quantile) else "deviance"
             constant = constant_loss(self._loss, sums / weights, weights)
-            return {name: float(loss[0]), "d2": float(r_squared(loss[0], constant))}
+            return {name: float(loss[0]), "d2": r_squared(loss[0], constant)}
         assert self._spread is not None
-        r2 = r_squared(second, self._spread.variance)
+        r2 = np.array([*map(r_squared, second, self._spread.variance)])
         return {
             "rmse": float(np.sqrt(second).mean()),
             "mae": float(third.mean()),

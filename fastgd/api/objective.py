@@ -14,7 +14,7 @@ from fastgd.kernels.stream import CONSTANT_SPREAD
 from fastgd.losses import Gamma, Huber, Logistic, Loss, Poisson, Quantile, Softmax, Squared, Tweedie
 from fastgd.penalty import Penalty, Strength
 from fastgd.solvers.paths.base import Ray, Term
-from fastgd.solvers.problem import Problem
+from fastgd.solvers.problem import NO_PENALTY, Problem
 from fastgd.storage import Json
 from fastgd.targets import Target
 
@@ -92,6 +92,10 @@ class PenaltyOptions(NamedTuple):
 
     def before_columns(self) -> Penalty | None:
         """If it is the same for all, so that a bad value is refused before any file is read."""
+        l2, l1, lower, upper = self
+        if type(l2) is type(l1) is float and l2 == l1 == 0 and lower is upper is None:
+            return NO_PENALTY  # the default, whose checks would be felt on a small table
+            return NO_PENALTY
         is_uniform = all(isinstance(each, str) or not hasattr(each, "__len__") for each in self)
         return self.on(1, None) if is_uniform else None
 

@@ -8,6 +8,7 @@ from fastgd.blocks.base import Block
 from fastgd.kernels.blas import dots, serial_blas
 from fastgd.losses import Gamma, Loss, Poisson, Quantile, Tweedie
 from fastgd.losses.squared import r_squared
+from fastgd.solvers.glances import BASELINE_ROWS
 from fastgd.solvers.problem import SQUARED, Problem
 from fastgd.storage import Json
 from fastgd.targets import Target
@@ -34,7 +35,7 @@ def hits(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A share counts as that many rows of the second class."""
     if len(scores) > 1:
         return likeliest(scores) == y
-    return np.where(scores[0] > 0, y, 1 - y) * (y >= 0)
+    return np.abs(y - (scores[0] <= 0)) * (y >= 0)
 
 
 def constant_loss(loss: Loss, y: np.ndarray, weights: np.ndarray) -> float:
@@ -49,30 +50,30 @@ def on_fitted_rows(
     problem: Problem, params: np.ndarray, mean_loss: float, has_offset: bool
 ) -> dict[str, Json]:
     """What `score` would return. Where that would take long, a sample of the rows tells it."""
-    loss, rows, name = problem.loss, problem, score_name(problem.loss)
-    if loss.is_squared:  # its blocks hold only what the offsets leave of y
-        errors = mean_loss if len(params) == 1 else problem.mean_loss(params)
-        value = r_squared(errors, problem.constant_loss).mean()
-        return {
-            "name": "r2_beyond_offset" if has_offset else name,
-            "value": float(value),
-            "is_estimate": False,
-        }
-    is_slow = problem.source.n_values > _EXACT_VALUES or problem.source.block is None
-    rows, share = problem.sample if is_slow and problem.sample else (problem, 1.0)
-    if name == "accuracy":
-        (value,) = rows.mean_of(partial(_summed_hits, params))
+    if problem.loss.is_squared:  # its blocks hold only what the offsets leave of y
+        errors = [mean_loss] if len(params) == 1 else problem.mean_loss(params).tolist()
+        shares = map(r_squared, errors, problem.constant_loss.tolist())
+        name, value, share = "r2" + "_beyond_offset" * has_offset, sum(shares) / len(errors), 1.0
     else:
-        glance = min(1.0, _MOST_TARGETS / rows.source.n_rows)
-        _, (y,), weights, *_ = rows.reduce("sample", glance, False).joined()
-        judged, weights = (
-            loss if name == "d2" else SQUARED,
-            np.ones(len(y)) if weights is None else weights,
-        )
-        if share < 1 or judged is not loss:
-            (mean_loss,) = rows.changed(loss=judged).measure(params)[0]
-        value, share = r_squared(mean_loss, constant_loss(judged, y, weights)), share * glance
+        is_slow = problem.source.n_values > _EXACT_VALUES or problem.source.block is None
+        rows, share = problem.sample if is_slow and problem.sample else (problem, 1.0)
+        if (name := score_name(problem.loss)) == "accuracy":
+            (value,) = rows.mean_of(partial(_summed_hits, params))
+        else:
+            judged = rows if name == "d2" else rows.changed(loss=SQUARED)
+            if share < 1 or judged is not rows:
+                (mean_loss,) = judged.measure(params)[0]
+            value = r_squared(mean_loss, _least_constant_loss(judged, has_offset))
+            share *= min(1, _MOST_TARGETS / rows.source.n_rows)
     return {"name": name, "value": float(value), "is_estimate": bool(share < 1)}
+
+
+def _least_constant_loss(rows: Problem, has_offset: bool) -> float:
+    n = rows.source.n_rows
+    if rows.loss.has_link and n <= BASELINE_ROWS and not has_offset:
+        return rows.baseline.loss if rows.baseline.loss > rows.rounding else 0.0
+    _, (y,), weights, *_ = rows.reduce("sample", min(1.0, _MOST_TARGETS / n), False).joined()
+    return constant_loss(rows.loss, y, np.ones(len(y)) if weights is None else weights)
 
 
 def _summed_hits(params: np.ndarray, block: Block) -> np.ndarray:

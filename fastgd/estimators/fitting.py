@@ -151,7 +151,7 @@ def _accuracy(block: HostBlock, params: np.ndarray) -> float:
 
 def _r_squared(block: HostBlock, params: np.ndarray) -> float:
     rows = Problem(MemorySource(block))
-    return float(r_squared(rows.mean_loss(params), rows.constant_loss)[0])
+    return r_squared(rows.mean_loss(params)[0], rows.constant_loss[0])
 
 
 def diverged(rule: OnlineRule, block: HostBlock, state: State) -> NoReturn:

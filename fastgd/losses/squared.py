@@ -21,6 +21,6 @@ class Squared(Loss):
         return np.full_like(score, 2)
 
 
-def r_squared(mse: np.ndarray | float, variance: np.ndarray | float) -> np.ndarray:
+def r_squared(mse: float, variance: float) -> float:
     """A constant target scores 1 if it is matched and 0 if not, as in scikit-learn."""
-    return np.where(variance > 0, 1 - mse / np.where(variance > 0, variance, 1), mse == 0)
+    return float(1 - mse / variance if variance > 0 else mse == 0)

@@ -13,7 +13,7 @@ from fastgd.sources.base import Source
 MOST_SAMPLED_VALUES = 2**22  # of rows that are not in memory
 _FEWEST_SAMPLED, _ROWS_A_PARAMETER = 2048, 8
 _MANY_LEVELS = 512  # from here, a Hessian costs more to factor than to take from all rows
-_CENTRE_ROWS, _BASELINE_ROWS = 31, 8192
+_CENTRE_ROWS, BASELINE_ROWS = 31, 8192
 
 
 def sample_share(source: Source, n_parameters: int) -> float | None:
@@ -44,7 +44,7 @@ def centre_of(source: Source) -> np.ndarray:
 
 
 def baseline_of(source: Source, loss: Loss) -> Baseline:
-    _, (y,), weights, offset, _ = _glance(source, _BASELINE_ROWS, with_x=False)
+    _, (y,), weights, offset, _ = _glance(source, BASELINE_ROWS, with_x=False)
     weights = np.ones(len(y)) if weights is None else weights
     offset = np.zeros((loss.n_scores, len(y))) if offset is None else offset
     return loss.baseline(y.astype(np.float64, copy=False), weights, offset)
