@@ -1,160 +1,51 @@
-"""One call of `solve` or `penalty_path`: its options, checked, and the steps that it takes."""
+"""The steps that one call of `solve` or `penalty_path` takes."""
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
 
-from fastgd.api import options, scoring, warn
+from fastgd.api import scoring, warn
 from fastgd.api.fit import Fit
-from fastgd.api.objective import ByColumn, FittedHuber, PenaltyOptions, as_loss, as_plain, units
-from fastgd.api.starts import Start, starting_params
+from fastgd.api.objective import FittedHuber, units
+from fastgd.api.request import Request, require_no_penalty
+from fastgd.api.starts import starting_params
 from fastgd.api.summary import as_saved
-from fastgd.arrays import Data, is_cuda, is_sparse, named_columns
-from fastgd.folds import MAX_FOLDS
+from fastgd.arrays import is_sparse
 from fastgd.kernels import threads
-from fastgd.losses import Loss
-from fastgd.penalty import Penalty
 from fastgd.progress import Progress
-from fastgd.schedules import LearningRate
-from fastgd.solvers.checkpoint import Checkpoint
 from fastgd.solvers.driver import Watcher
 from fastgd.solvers.huber_delta import with_fitted_delta
 from fastgd.solvers.inference.absorbed import absorbed_groups
-from fastgd.solvers.inference.errors import DISPERSIONS, Kind, standard_errors
+from fastgd.solvers.inference.errors import standard_errors
 from fastgd.solvers.local_hessian import can_factor_hessian
 from fastgd.solvers.methods import finish
 from fastgd.solvers.paths.search import Curve, Search, take_moments
-from fastgd.solvers.problem import NO_PENALTY, Problem
+from fastgd.solvers.problem import Problem
 from fastgd.solvers.run import Run
 from fastgd.solvers.separation import separated_columns
-from fastgd.solvers.state import Path, State, Tol
+from fastgd.solvers.state import Path, State
 from fastgd.solvers.watchers import PATIENCE, Validation, restore_best, show_epochs
 from fastgd.sources.base import Access, Given
 from fastgd.sources.folds import Folds
 from fastgd.sources.opening import open_held_out, open_source
-from fastgd.tables.scan import Scan, is_files
-from fastgd.targets import Target
+from fastgd.tables.scan import is_files
 
 _NO_PROGRESS = "rounding keeps it from showing that it is within tol. Raise tol, or add some l2"
 # For each column. With fewer, an unpenalised fit leaves errors too small to choose Huber's delta.
 _ROWS_TO_JUDGE_ERRORS = 5
 
 
-@dataclass
-class Job:
-    """Its fields are `solve`'s arguments. All that can be refused before a row is read, is."""
-
-    X: Data
-    y: Data
-    loss: str | Loss
-    method: str
-    learning_rate: Literal["auto"] | LearningRate
-    n_epochs: int
-    tol: Tol
-    batch_size: int
-    sampling: str
-    init: Start
-    fit_intercept: bool
-    sample_weight: Data
-    offset: Data
-    l2: ByColumn
-    l1: ByColumn
-    lower: ByColumn
-    upper: ByColumn
-    standardize: bool | Literal["auto"]
-    folds: Data
-    inference: Kind | None
-    validation: Data
-    seed: int | None
-    n_threads: int | None
-    device: str
-    callback: Callable[[Fit], object] | None
-    progress: bool
-    record_path: bool
-    checkpoint: str | os.PathLike[str] | None
+class Job(Request):
+    """Open the data, and then `fit` or `search`."""
 
     def __post_init__(self) -> None:
-        if self.callback is not None and not callable(self.callback):
-            raise ValueError(f"callback must be a function that takes a Fit; got {self.callback!r}")
-        watched = self.callback is not None or self.validation is not None
-        self._plan = options.make_plan(
-            *(self.learning_rate, self.n_epochs, self.tol, self.method, self.batch_size),
-            *(self.sampling, self.seed, watched),
-        )
-        self.fit_intercept = options.flag("fit_intercept", self.fit_intercept)
-        self._target = Target(as_loss(self.loss))
-        self._terms = PenaltyOptions(self.l2, self.l1, self.lower, self.upper)
-        self._uniform, self._term = self._terms.before_columns(), self._terms.chosen_term
-        if not (isinstance(self.standardize, str) and self.standardize == "auto"):
-            self.standardize = options.flag("standardize", self.standardize)
-        if self.n_threads is not None:
-            options.whole_number("n_threads", self.n_threads)
-        self._on_gpu = options.one_of("device", self.device, ("cpu", "cuda")) == "cuda"
-        self._pair, self._share = _held_out(self.validation, self.offset)
-        self._n_folds = self._checked_folds()
-        if options.one_of("inference", self.inference, (None, "classic", "robust")):
-            self._check_inference()
-        self._saved = None if self.checkpoint is None else self._open_checkpoint(self.checkpoint)
+        super().__post_init__()
         self._bar = Progress(self.progress, "epoch", self._plan.n_epochs)
         self.warnings: list[Warning] = []
         self.unit: np.ndarray | float = 1.0
         """What each coefficient is multiplied by before it is penalised."""
-
-    def _checked_folds(self) -> int:
-        """How many to draw."""
-        is_count = isinstance(self.folds, int | float | np.number)
-        if self._term is None:
-            if not (is_count or self.folds is None):
-                raise ValueError('folds is for cross-validation: pass l1="cv" or l2="cv" too')
-            self.folds = None
-            return 0
-        if self._on_gpu or is_cuda(self.X):
-            raise ValueError("a penalty cannot be chosen on a GPU: give it a number")
-        if self.checkpoint is not None or self._share:
-            raise ValueError(
-                "a penalty cannot be chosen with a checkpoint, or a fraction held out: choose it "
-                "first, and then pass its value"
-            )
-        if not is_count:
-            return 0
-        count, self.folds = options.whole_number("folds", self.folds, least=2), None
-        if count > MAX_FOLDS:
-            raise ValueError(f"folds must be at most {MAX_FOLDS:,}; got {count}")
-        return count
-
-    def _check_inference(self) -> None:
-        if type(self._target.loss) not in DISPERSIONS:
-            raise ValueError(
-                "inference is for the squared, logistic, Poisson, Gamma and Tweedie losses"
-            )
-        if self._plan.batch_size is not None or self.validation is not None or self.tol is None:
-            raise ValueError(
-                'inference needs the optimum: use method="batch" with a tol, and no validation'
-            )
-        if self._on_gpu or is_cuda(self.X):
-            raise ValueError("inference does not run on a GPU")
-        _require_no_penalty(Penalty(l2=1.0) if self._term else self._uniform or NO_PENALTY)
-
-    def _open_checkpoint(self, path: str | os.PathLike[str]) -> Checkpoint:
-        if not is_files(self.X) or self.record_path:
-            raise ValueError("checkpoint is for files from scan(), and cannot keep a recorded path")
-        if self._pair is not None:
-            raise ValueError("with a checkpoint, validation must be a fraction")
-        init, loss = self.init, self._target.loss
-        start = (init.coef, init.intercept) if isinstance(init, Fit) else init
-        job = {"fit_intercept": self.fit_intercept, "weight": self.sample_weight, "init": start}
-        more = {name: as_plain(value) for name, value in self._terms._asdict().items()}
-        job, more = job | {"validation": self.validation}, more | {"offset": self.offset}
-        job |= {name: value for name, value in more.items() if value is not None}
-        job |= {} if loss.is_squared else {"loss": [repr(loss), loss]}
-        job |= {"standardize": True} if self.standardize is True else {}
-        saved = Checkpoint(path, self.X.identity | self._plan.identity | job)
-        self.X = replace(self.X, **saved.kept)
-        return saved
 
     @contextmanager
     def opened(self) -> Iterator[Problem]:
@@ -239,7 +130,7 @@ class Job:
     def _descend(self, problem: Problem, start: np.ndarray) -> Fit:
         plan, source = self._plan, problem.source
         if self.inference:
-            _require_no_penalty(problem.penalty)
+            require_no_penalty(problem.penalty)
             if not can_factor_hessian(problem):
                 absorbed_groups(problem)
         state = State(problem.penalty.within_bounds(start))
@@ -310,31 +201,3 @@ class Job:
             standardize=self.standardize is True,
             **more,
         )
-
-
-def _require_no_penalty(penalty: Penalty) -> None:
-    if penalty.has_l2 or penalty.has_corners:
-        raise ValueError(
-            "inference cannot be had with l1, l2, lower or upper: they pull the estimates away "
-            "from what the rows say, so the errors would mislead"
-        )
-
-
-def _held_out(validation: Data, offset: Data) -> tuple[Given | None, float]:
-    """The rows to judge by, or the share of X's to hold out."""
-    if isinstance(validation, Scan):
-        validation = validation, None
-    if isinstance(validation, tuple | list) and len(validation) in (2, 3):
-        X, y, *own = validation
-        if (
-            offset is not None
-            and not own
-            and not (is_files(X) or named_columns(offset, (), "offset"))
-        ):
-            raise ValueError("with an offset, validation must be (X, y, offset) or a fraction")
-        return Given(X, y, None, own[0] if own else offset), 0.0
-    if validation is not None and not options.is_share(validation):
-        raise ValueError(
-            f"validation must be (X, y), a scan or a fraction between 0 and 1; got {validation!r}"
-        )
-    return None, validation or 0.0
