@@ -23,6 +23,7 @@ def by_scikit_learn(fit, loss, X, y, weights):
         return {
             "log_loss": metrics.log_loss(y, p, **w),
             "accuracy": metrics.accuracy_score(y, predicted, **w),
+            "unknown_labels": 0,
             "auc": metrics.roc_auc_score(y, ranks, multi_class="ovr", **w),
         }
     if loss in POWERS:
@@ -84,6 +85,7 @@ def test_a_class_that_was_never_fitted_is_a_miss():
     fit = solve([0, 1, 2, 3], list("abab"), loss="logistic")
     found = fit.evaluate([0, 3, 3], list("abc"))
     assert (found["accuracy"], found["log_loss"]) == (pytest.approx(2 / 3), np.inf)
+    assert found["unknown_labels"] == 1
     assert np.isnan(fit.evaluate([0, 3], list("aa"))["auc"])
 
 

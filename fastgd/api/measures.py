@@ -47,7 +47,7 @@ class Measures:
     def __init__(self, target: Target, n_targets: int, with_auc: bool) -> None:
         self.target, self._loss, self._with_auc = target, target.loss, with_auc
         self._n_classes = n_classes = 0 if target.classes is None else len(target.classes)
-        self.n_rows = self.n_left_out = 0
+        self.n_rows = self.n_left_out = self.n_unknown = 0
         self._weight, self._sums = 0.0, np.zeros((3, n_targets))
         count = 1 if n_classes < 3 else n_classes
         self._histograms = [Histogram(MOST_BINS // count, 2) for _ in range(count)]
@@ -71,6 +71,7 @@ class Measures:
         if not self._with_auc:
             return
         is_known, losses = y >= 0, self._loss.value_and_derivative(scores, y.clip(0))[0]
+        self.n_unknown += len(y) - int(is_known.sum())
         self._sums[0] += (losses * weights).sum() if is_known.all() else np.inf
         if self._n_classes == 2:
             ranks, shares = scores, [y * is_known]

@@ -189,13 +189,15 @@ class Model:
         """The measures that suit the loss, and the numbers of `rows` and of `rows_left_out`.
 
         They are `log_loss`, `accuracy` and `auc` for classes; `deviance` or `pinball_loss`, and
-        `d2`; or else `rmse`, `mae` and `r2`.
+        `d2`; or else `rmse`, `mae` and `r2`. `unknown_labels` counts rows of no fitted class.
 
         For a table, y and `sample_weight` may be columns, and y is by default the fitted one. Rows
         that lack them, or that get no prediction, are left out. Files are streamed.
         """
         measures = self._measures(X, y, sample_weight, offset, with_auc=True)
-        return measures.results() | {"rows": measures.n_rows, "rows_left_out": measures.n_left_out}
+        counts = {"rows": measures.n_rows, "rows_left_out": measures.n_left_out}
+        counts |= {} if self.classes is None else {"unknown_labels": measures.n_unknown}
+        return measures.results() | counts
 
     def _measures(
         self, X: Data, y: Data, sample_weight: Data, offset: Data, with_auc: bool

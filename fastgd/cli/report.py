@@ -46,6 +46,7 @@ def _settings(loss: Loss) -> dict[str, float]:
 
 def measures_as_text(measures: dict[str, float]) -> str:
     counts = {"rows": measures["rows"], "rows left out": measures["rows_left_out"]}
+    counts["unknown labels"] = measures.get("unknown_labels", 0)
     facts = {label: f"{count:,}" for label, count in counts.items() if count}
     facts |= {display.MEASURES[k]: f"{v:.6g}" for k, v in measures.items() if k in display.MEASURES}
     return "\n".join(_lines(facts))
