@@ -15,7 +15,7 @@ from sklearn.model_selection import PredefinedSplit
 import fastgd
 from fastgd import folds as fold_keys
 from fastgd import penalty_path, solve
-from fastgd.solvers.paths import sparse_lasso, wide
+from fastgd.solvers.paths import search, sparse_lasso, wide
 from tests import hard_tables as hard
 from tests.problems import LAYOUTS, objective, raw, scattered
 from tests.stores import file_passes, shop, store  # noqa: F401
@@ -337,6 +337,18 @@ def test_no_fold_copies_x(loss):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+@pytest.mark.parametrize("shape", ["tall", "wide"])
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_folds_that_would_fill_memory_go_one_by_one(monkeypatch, shape, penalty):
+    X, y, folds = table(*SHAPES[shape])
+    options = {"penalty": penalty, "values": [3, 1, 0.3], "folds": folds}
+    quick = penalty_path(X, y, **options)
+    monkeypatch.setattr(search, "_MOST_VALUES", 0)
+    for name in ("LassoByMoments", "RidgeByMoments", "WideLasso", "WideRidge"):
+        monkeypatch.delattr(search, name)
+    np.testing.assert_allclose(penalty_path(X, y, **options).cv_loss, quick.cv_loss, 1e-4)
 
 
 def test_threads_change_no_bit():

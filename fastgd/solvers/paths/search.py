@@ -15,13 +15,14 @@ from fastgd.solvers.paths.by_moments import LassoByMoments, RidgeByMoments
 from fastgd.solvers.paths.grid import value_range
 from fastgd.solvers.paths.sparse_lasso import SparseLasso
 from fastgd.solvers.paths.stepwise import Stepwise
-from fastgd.solvers.paths.wide import WideLasso, WideRidge
+from fastgd.solvers.paths.wide import VALUES_A_CHECK, WideLasso, WideRidge
 from fastgd.solvers.problem import NO_PENALTY, SQUARED, Problem
 from fastgd.solvers.state import Tol
 from fastgd.sources.folds import Folds
 
 _TRUSTED_CONDITION = 1e9  # which leaves a held-out loss from moments seven digits
-_MOST_MOMENT_VALUES = 2**27  # of all folds together
+_MOST_VALUES = 2**27  # that a quick way may hold, for all folds together
+_COPIES = 3  # of a fold's moments: its own, the other rows', and a running sum
 _FEW_ROWS = 1000  # of sparse X, up to which dense copies of its columns are quick
 _CHEAP_MOMENTS = 100  # passes
 _MOST_WIDE_ROWS, _EVEN_SCALES = 4096, 1e6  # the second is a ratio of the columns' variances
@@ -52,7 +53,7 @@ def take_moments(problem: Problem, folds: Folds | None) -> None:
     source = problem.source
     if problem.loss.is_squared and _is_tall(problem):
         n_folds = folds.count if folds else 1
-        if source.fold_moments or 3 * n_folds * source.n_columns**2 <= _MOST_MOMENT_VALUES:
+        if source.fold_moments or _COPIES * n_folds * source.n_columns**2 <= _MOST_VALUES:
             problem.known_moments = folds.take_moments() if folds else problem.moments()
 
 
@@ -92,14 +93,18 @@ class Search:
             elif source.block and is_lasso and source.n_targets == 1:
                 if self._is_like_documents():
                     yield SparseLasso(*given)
-                yield WideLasso(*given)
+                if self._has_room_for(source.n_rows + VALUES_A_CHECK * source.n_columns):
+                    yield WideLasso(*given)
             elif source.block and not is_lasso and self._has_a_row_space():
                 yield WideRidge(*given)
         yield Stepwise(*given, self._tol)
 
+    def _has_room_for(self, values_a_fit: int) -> bool:
+        return values_a_fit * (self._folds.count if self._folds else 1) <= _MOST_VALUES
+
     def _is_like_documents(self) -> bool:
-        source, n_fits = self._problem.source, 1 + (self._folds.count if self._folds else 0)
-        is_small = n_fits * (source.n_rows + source.n_columns) <= _MOST_MOMENT_VALUES
+        source = self._problem.source
+        is_small = self._has_room_for(source.n_rows + source.n_columns)
         is_sparse = source.is_sparse and not source.level_groups and np.all(self._ray.direction)
         return bool(is_sparse and is_small and source.n_rows > _FEW_ROWS)
 
@@ -107,7 +112,8 @@ class Search:
         source, ray, variance = self._problem.source, self._ray, self._problem.spread.variance
         if source.n_rows > min(source.n_columns, _MOST_WIDE_ROWS) or ray.fixed.has_l2:
             return False
-        if not (np.all(ray.direction) and variance.any()):
+        has_room = self._has_room_for(_COPIES * source.n_rows**2)
+        if not (has_room and np.all(ray.direction) and variance.any()):
             return False
         if not self._problem.fit_intercept:
             variance = variance + self._problem.spread.mean**2

@@ -17,7 +17,7 @@ from fastgd.solvers.problem import Problem
 from fastgd.sources.folds import Folds
 from fastgd.sources.memory import with_other_columns
 
-_VALUES_A_CHECK = 10
+VALUES_A_CHECK = 10
 _SPARE_COLUMNS = 400  # beside three times the active ones: the rest seldom enter within a check
 _MOST_GATHERED = 2**25  # values, in the copy of the columns that may enter
 _MOST_ACTIVE = 2048
@@ -73,7 +73,7 @@ class WideLasso(Follower):
     def follow(self, values: np.ndarray) -> Stretch:
         """Fits that had to go back fall behind, and keep what they are ahead by for later."""
         while not (count := min(len(fit.results) for fit in self._fits)):
-            ahead = [values[len(fit.results) :][:_VALUES_A_CHECK] for fit in self._fits]
+            ahead = [values[len(fit.results) :][:VALUES_A_CHECK] for fit in self._fits]
             if not self._advance(
                 [pair for pair in zip(self._fits, ahead, strict=True) if len(pair[1])]
             ):
