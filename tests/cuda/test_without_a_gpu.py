@@ -6,17 +6,17 @@ from pathlib import Path
 import pytest
 
 RUN = "import pytest; raise SystemExit(pytest.main(['-q', '-p', 'no:cacheprovider', {!r}]))"
+needs_the_extra = pytest.mark.skipif(not find_spec("numba_cuda"), reason="run `make test-cuda`")
 
 
+@needs_the_extra
 def test_agreement_on_the_simulator(python):
     assert " passed" in python(
         RUN.format(str(Path(__file__).with_name("agreement.py"))), NUMBA_ENABLE_CUDASIM="1"
     )
 
 
-@pytest.mark.skipif(
-    not find_spec("numba_cuda"), reason="needs the cuda extra: run `make test-cuda`"
-)
+@needs_the_extra
 def test_ptx(python):
     assert " passed" in python(RUN.format(str(Path(__file__).with_name("ptx.py"))))
 

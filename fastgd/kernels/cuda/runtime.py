@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+import numba_cuda  # noqa: F401  (without it, Numba's own older `cuda` would be imported)
 import numpy as np
 from numba import config, cuda
 
