@@ -9,7 +9,7 @@ help:  ## List these targets
 
 # Each stamp stands for an environment with one extra installed.
 .venv/%.stamp: pyproject.toml
-	test -d .venv || $(PYTHON) -m venv .venv
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
