@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 
-from benchmarks import choosing, data, glm, scripts, tables
+from benchmarks import choosing, data, glm, scripts, shapes, tables
 from benchmarks import contenders as run
 from fastgd import reference
 
@@ -118,7 +118,7 @@ def _stochastic():
 
 
 def _minibatches():
-    shapes = [
+    layouts = [
         (1, F8, 1024),
         (3, F4, 64),
         (17, F4, 16),
@@ -127,7 +127,7 @@ def _minibatches():
         (130, F4, 1024),
     ]
     for d, dtype, size in [
-        *shapes,
+        *layouts,
         (1000, F8, 16),
         (1000, F4, 128),
         (1000, F8, 1024),
@@ -178,6 +178,59 @@ def _penalised():
         yield _case("sparse optimum", data.sparse, 300_000, d, contenders, penalty={"l2": 1e-5})
 
 
+def _wide():
+    def ridge(make, n, d, alpha, *notes):
+        contenders = {
+            "fastgd": lambda X, y: run.solve(X, y, l2=alpha / len(y)),
+            "Ridge": _sklearn("Ridge", alpha=alpha or 1e-9),
+        }
+        return _case("shapes", make, n, d, contenders, *notes, penalty={"l2": alpha / n})
+
+    for n, d in ((300, 1500), (2000, 20_000)):
+        yield ridge(data.standard, n, d, 1.0, "ridge")
+        yield ridge(data.raw, n, d, 1.0, "ridge raw")
+    yield ridge(data.neighbours, 20_000, 3000, 0, "correlated")
+    yield ridge(data.standard, 3000, 1000, 0)
+    yield ridge(partial(data.standard, n_targets=200), 100_000, 100, 0, "200 targets")
+    for l1 in (0.4, 0.04):  # a tenth and a hundredth of the largest that is of any use
+        contenders = {"fastgd": partial(run.solve, l1=l1)} | {
+            library.split(".")[0]: partial(shapes.lasso, l1=l1, library=library)
+            for library in ("skglm", "celer", "sklearn.linear_model")
+        }
+        yield _case(
+            "shapes", data.few_effects, 500, 20_000, contenders, f"l1={l1}", penalty={"l1": l1}
+        )
+
+
+def _sparse_products():
+    for n, d in ((500_000, 10_000), (500_000, 1_000_000)):
+        contenders = {"fastgd": run.gradient, "SciPy": shapes.scipy_gradient}
+        yield _case("sparse products", data.sparse, n, d, contenders, "gradient")
+        by_scipy = partial(shapes.sparse_predict, by_scipy=True)
+        contenders = {"fastgd": shapes.sparse_predict, "SciPy": by_scipy}
+        yield _case("sparse products", data.sparse, n, d, contenders, "predict")
+
+
+def _automatic_steps():
+    for (n, d), method in product(
+        ((1_000_000, 20), (200_000, 200), (50_000, 1000)), ("minibatch", "stochastic")
+    ):
+        contenders = {
+            "fastgd": partial(run.solve, method=method),
+            "SGDRegressor": _sklearn("SGDRegressor"),
+        }
+        yield _case("auto by steps", data.standard, n, d, contenders, method, agreement=3e-3)
+
+
+def _forms():
+    for form in ("validation", "polars", "mixed pandas", "view"):
+        contenders = {
+            "fastgd": partial(shapes.in_form, form=form),
+            "a plain array": partial(shapes.in_form, form="plain"),
+        }
+        yield _case("forms", data.standard, 1_000_000, 33, contenders, form)
+
+
 def _other_losses():
     def case(loss, n, d, peers, *notes, make=data.raw, group=None, **penalty):
         contenders = {"fastgd": partial(run.solve, loss=loss, **penalty)}
@@ -187,14 +240,14 @@ def _other_losses():
             group or loss, partial(data.drawn, make, loss), n, d, contenders, *notes, **options
         )
 
-    shared, shapes = (
+    shared, sizes = (
         ["newton-cholesky", "lbfgs", "glum"],
         [(1_000_000, 20), (1_000_000, 140), (100_000, 1000)],
     )
     everyone = [*shared, "intelex", "liblinear", "Snap ML", "statsmodels"]
-    for n, d in [(2000, 12), *shapes]:  # the last three peers take minutes on the larger tables
+    for n, d in [(2000, 12), *sizes]:  # the last three peers take minutes on the larger tables
         yield case("logistic", n, d, everyone if d <= 20 else everyone[:4])
-    for n, d in [shapes[0], (200_000, 700)]:
+    for n, d in [sizes[0], (200_000, 700)]:
         yield case("poisson", n, d, [*shared, "statsmodels"][: 4 if d <= 20 else 3])
     yield case("softmax", 200_000, 50, ["newton-cholesky", "lbfgs", "intelex"])
     yield case("median", 300_000, 20, ["statsmodels"])
@@ -346,6 +399,8 @@ def _predictions():
     contenders = {"fastgd": run.predict, "LinearRegression": run.sklearn_predict}
     for n, d in ((2000, 12), (2_000_000, 17), (300_000, 130)):
         yield _case("predict", data.standard, n, d, contenders)
+    many = partial(data.standard, n_targets=200)
+    yield _case("predict", many, 100_000, 100, contenders, "200 targets")
 
 
 def _processes():
@@ -376,6 +431,10 @@ _KINDS = (
     _stochastic,
     _optima,
     _penalised,
+    _wide,
+    _sparse_products,
+    _automatic_steps,
+    _forms,
     _other_losses,
     _frames,
     _estimators,

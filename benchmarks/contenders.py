@@ -21,7 +21,8 @@ EPOCHS = 3
 def _params(model):
     if isinstance(model, fastgd.Fit):
         return model.coef, model.intercept
-    return np.squeeze(model.coef_).T, model.intercept_
+    coef = np.atleast_2d(model.coef_)
+    return coef[0] if len(coef) == 1 else coef.T, model.intercept_
 
 
 def gradient(X, y, module=fastgd, **options):
@@ -170,11 +171,11 @@ def on_cluster(X, y, fit):
 
 def predict(X, y):
     fit = fastgd.solve(X[:5000], y[:5000])
-    return lambda: float(fit.predict(X)[-1])
+    return lambda: float(fit.predict(X)[-1].sum())
 
 
 def sklearn_predict(X, y):
     from sklearn.linear_model import LinearRegression
 
     model = LinearRegression().fit(X[:5000], y[:5000])
-    return lambda: float(model.predict(X)[-1])
+    return lambda: float(model.predict(X)[-1].sum())

@@ -7,7 +7,18 @@ import fastgd
 PACKAGE = Path(fastgd.__file__).parent
 # From the bottom up. Everything else is a front end.
 LAYERS = [
-    {"errors", "arrays", "coded", "folds", "forks", "schedules", "storage", "progress", "lazy"},
+    {
+        "errors",
+        "arrays",
+        "coded",
+        "folds",
+        "forks",
+        "scattered",
+        "schedules",
+        "storage",
+        "progress",
+        "lazy",
+    },
     {"kernels"},
     {"losses", "penalty", "targets"},
     {"blocks", "tables"},

@@ -35,7 +35,9 @@ def gradient(
     """
 
     def measure(target: Target, may_have_gaps: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        access = Access(threads.available(), target=target, needs_encoding=may_have_gaps)
+        access = Access(
+            threads.available(), target=target, needs_encoding=may_have_gaps, only_sums=True
+        )
         with closing(open_source(Given(X, y, sample_weight, offset), access)) as source:
             try:
                 return _measure(Problem(source, source.target.loss), coef, intercept)
@@ -54,7 +56,7 @@ def _measure(problem: Problem, coef: Data, intercept: Data) -> tuple[np.ndarray,
     n_rows = source.n_targets * problem.loss.n_scores
     params = options.as_params(coef, intercept, source.n_columns, n_rows)
     if isinstance(dense := source.block, Dense):
-        dense.arithmetic = dense.X.dtype
+        dense.arithmetic = dense.dtype
     value, slope = problem.loss_and_gradient(params)
     if not np.isfinite(value.sum()):
         if source.target.trusts_shares:

@@ -104,9 +104,11 @@ class Block(ABC):
         for size in _ROUNDING_SAMPLES:
             X = self.take(np.arange(0, self.n_rows, -(-self.n_rows // size)))
             single = X.astype(np.float32)
-            is_inexact = (single.view(np.int32) & 1 == 1) & ((X % 1 != 0) | (np.abs(X) > 2**24))
-            if not (was_rounded := (single == X).all(axis=0) & is_inexact.any(axis=0)).any():
-                break
+            if (was_rounded := (single == X).all(axis=0)).any():
+                is_inexact = (np.rint(X) != X) | (np.abs(X) > 2**24)
+                was_rounded &= (is_inexact & (single.view(np.int32) & 1 == 1)).any(axis=0)
+            if not was_rounded.any():
+                return np.zeros(self.n_columns)
         errors = np.mean(np.spacing(single).astype(np.float64) ** 2, axis=0) / 12
         return np.where(was_rounded, errors * self.n_rows, 0)
 

@@ -1,4 +1,4 @@
-"""Rows of a C- or Fortran-ordered array."""
+"""Rows of an array, in any of `kernels.layouts`."""
 
 from itertools import chain
 
@@ -9,27 +9,50 @@ from fastgd.arrays import read_only
 from fastgd.blocks.base import Block, Transform
 from fastgd.blocks.host import HostBlock
 from fastgd.blocks.moments import Moments, Spread, about_a_row, symmetric
-from fastgd.kernels import gradient, gram, predict, softmax, threads
-from fastgd.kernels.blas import product, serial_blas
+from fastgd.kernels import gradient, gram, predict, softmax, threads, tiled
+from fastgd.kernels.blas import serial_blas
 from fastgd.kernels.dense_steps import dense_steps
 from fastgd.kernels.gram import PANEL
 from fastgd.kernels.rows import Linear, Rows
 from fastgd.kernels.simd import aligned_zeros, padded
 from fastgd.kernels.small_newton import small_newton
+from fastgd.kernels.spread import spread_parts
 from fastgd.kernels.updates import Iterate, Update
 from fastgd.lazy import cached_property
 from fastgd.losses import Loss
+from fastgd.scattered import WORTH_A_KERNEL
 
 _NARROW_BYTES = 48
 _NARROW_MIN_ROWS = 2**16  # below this, a kernel for one width is not worth compiling
 _BATCH_PART_BYTES = 2**16
 _FEW_VALUES = 2**15  # NumPy multiplies these faster than a kernel can be called
+_FEW_TO_SPREAD = 2**18  # values, which NumPy measures sooner than a kernel loads
+_MANY_SCORES = 24  # of each row, from which on BLAS beats reading a cached tile once for each
+_LARGE_GRAM = 2**20  # sums. Threads then share out one set of them, instead of having a set each.
+_SHARE_COLUMNS = 64  # each thread packs whole rows, so it needs this many columns to multiply
+_TARGETS_A_PASS = 4  # whose arithmetic hides behind one read of X
+_LONG_ROW_BYTES = 256
 _RUN_BYTES = 2**23  # which the last cache holds
 _MANY_COMBINATIONS, _STRIP_VALUES = 4, 2**17
 
 
+def _as_kernels_take_it(X: np.ndarray) -> np.ndarray:
+    """Rows may have gaps between them, unless the gaps would fill most cache lines."""
+    if X.ndim == 3 or X.flags.forc:
+        return X if X.ndim == 3 else read_only(X)
+    (gap, step), row_bytes = X.strides, X.shape[1] * X.itemsize
+    is_by_rows = step == X.itemsize and gap % step == 0 and gap > row_bytes
+    if (
+        is_by_rows
+        and X.size >= WORTH_A_KERNEL
+        and (gap <= 2 * row_bytes or row_bytes >= _LONG_ROW_BYTES)
+    ):
+        return np.lib.stride_tricks.as_strided(X, writeable=False)
+    return read_only(X.copy("K"))
+
+
 class Dense(HostBlock):
-    """A float32 or float64 array, never copied, except that steps need C order."""
+    """A float32 or float64 array, used in place, except that steps need C order."""
 
     X: np.ndarray
     arithmetic: DTypeLike = np.float64
@@ -42,10 +65,12 @@ class Dense(HostBlock):
         n_threads: int,
         offset: np.ndarray | None = None,
     ) -> None:
-        super().__init__(read_only(X), Y, weights, n_threads, offset)
+        super().__init__(X := _as_kernels_take_it(X), Y, weights, n_threads, offset)
+        self._values, self.dtype = X, X.dtype
         self.n_values = X.size
-        self.moments_cost = self.n_columns / 24 * (1 + self.n_columns / self.n_rows)
-        self._is_fortran = not self.X.flags.c_contiguous
+        cost = self.n_columns / 24 * (1 + self.n_columns / self.n_rows)
+        self.moments_cost = cost / max(1, self.n_targets / _TARGETS_A_PASS)
+        self._is_fortran = X.ndim == 3 or (X.flags.f_contiguous and not X.flags.c_contiguous)
 
     @property
     def row_work(self) -> int:
@@ -53,12 +78,9 @@ class Dense(HostBlock):
 
     @cached_property
     def _in_c_order(self) -> np.ndarray:
-        if not self._is_fortran:
-            return self.X
-        copy = np.empty(self.X.shape, self.X.dtype)
-        for rows in self._chunks(-(-self.n_columns // 4)):
-            copy[rows] = self.X[rows]
-        return read_only(copy)
+        if self._values.flags.c_contiguous:
+            return self._values
+        return read_only(self._copy_rows(np.arange(self.n_rows)))
 
     def _padded(self, rows: np.ndarray) -> np.ndarray:
         out = aligned_zeros((*rows.shape[:-1], padded(self.n_columns)), self.arithmetic)
@@ -68,7 +90,7 @@ class Dense(HostBlock):
     @property
     def _tile_height(self) -> int:
         """Few enough rows to stay in cache, and to be summed in float32."""
-        row_bytes = self.n_columns * self.X.itemsize
+        row_bytes = self.n_columns * self._values.itemsize
         if self._is_fortran:
             return padded(min(self.n_rows, 1024, max(256, 2**18 // row_bytes)))
         return padded(min(2**14, max(16, 2**20 // row_bytes)))
@@ -79,12 +101,15 @@ class Dense(HostBlock):
         n, d, k = self.n_rows, self.n_columns, len(coef)
         if k == 1 and centre is None and (n == 1 or n * d < _FEW_VALUES):
             return np.einsum("kj,ij->ki", coef, self.X, dtype=np.float64) + intercept
+        X, is_many = self._values, k >= _MANY_SCORES and centre is None
+        if is_many and X.ndim == 2 and tiled.is_worth_tiling(coef, X.T):
+            return tiled.product(coef, X.T, self.n_threads, intercept)
         n_threads, n_parts, calls = self._split(n, (d + 1) * k, 64)
         coef, intercept = self._padded(coef), intercept.astype(np.float64)
         scratch, out = aligned_zeros((n_parts, min(self._tile_height, 1024))), np.empty((k, n))
         model = coef, intercept, None if centre is None else self._padded(centre)
         for bounds in calls:
-            predict.score_parts.across(n_threads, self.X, bounds, *model, scratch, out)
+            predict.score_parts.across(n_threads, X, bounds, *model, scratch, out)
         return out
 
     def _sums(
@@ -97,14 +122,16 @@ class Dense(HostBlock):
     ) -> np.ndarray:
         n, d, k, height = self.n_rows, self.n_columns, len(Y), self._tile_height
         n_threads, n_parts, calls = self._split(n, (d + 1) * k, min(64, 2**20 // (d * k)))
-        rows, coef = Rows(self.X, Y, self.weights, offset), self._padded(point[:, :d])
+        rows, coef = Rows(self._values, Y, self.weights, offset), self._padded(point[:, :d])
         models = Linear(coef, point[:, d].copy(), None if centre is None else self._padded(centre))
         work = aligned_zeros(
             (n_parts, padded(d) + (height if self._is_fortran else 256)), coef.dtype
         )
         sums = np.zeros((n_parts, k, d + 2))
         narrow = (
-            n >= _NARROW_MIN_ROWS and not self._is_fortran and d * coef.itemsize <= _NARROW_BYTES
+            n >= _NARROW_MIN_ROWS
+            and d * coef.itemsize <= _NARROW_BYTES
+            and rows.X.flags.c_contiguous
         )
 
         def add(n_threads: int, bounds: np.ndarray, width: gradient.Width | None) -> None:
@@ -122,7 +149,7 @@ class Dense(HostBlock):
         params, d, height = softmax.to_lanes(point), self.n_columns, softmax.TILE_ROWS
         most_parts = min(64, 2**20 // params.size)
         n_threads, n_parts, calls = self._split(self.n_rows, params.size // 2 + 32, most_parts)
-        rows = Rows(self.X, self.target, self.weights, self.offset)
+        rows = Rows(self._values, self.target, self.weights, self.offset)
         origin = aligned_zeros((padded(d),))
         origin[:d] = 0 if centre is None else centre
         tiles, scores, sums = (
@@ -194,12 +221,18 @@ class Dense(HostBlock):
 
     def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> Block:
         centre, scale, columns, basis, _ = transform
-        centred = np.empty((len(rows), self.n_columns))
-        predict.gather_centred(self._in_c_order, rows, centre, centred)
-        if len(columns) == self.n_columns:
-            return self._capped(rows, Dense, product(centred, basis), cap)
-        Z = centred * scale
-        Z[:, columns] = product(centred[:, columns], basis)
+        is_all = len(columns) == self.n_columns
+        Z, scale = np.empty((len(rows), self.n_columns)), scale.copy()
+        scale[columns] = 1
+        n_threads, _, calls = self._split(len(rows), 4 * self.n_columns + 32, 16)
+        for bounds in calls:
+            predict.gather_centred.across(
+                n_threads, self._in_c_order, rows, bounds, centre, scale, Z
+            )
+        if is_all:
+            Z = tiled.product(Z, basis, self.n_threads)
+        elif len(columns):
+            Z[:, columns] = tiled.product(Z[:, columns], basis, self.n_threads)
         return self._capped(rows, Dense, Z, cap)
 
     def moments(self) -> Moments:
@@ -222,14 +255,17 @@ class Dense(HostBlock):
     def _moments(self, sample: np.ndarray | None) -> Moments:
         weights = self.weights if sample is None else None
         origin = (0 if weights is None else weights.argmax()) if sample is None else sample[0]
-        rows = Rows(self.X, self.Y, weights)
+        rows = Rows(self._values, self.Y, weights)
         return about_a_row(
             lambda shift: self._as_moments(self._lower_products(rows, sample, shift), shift),
             self._whole_row(int(origin)),
         )
 
     def _whole_row(self, row: int) -> np.ndarray:
-        return np.concatenate([self.X[row], self.Y[:, row]], dtype=np.float64)
+        return np.concatenate([self._row(row), self.Y[:, row]], dtype=np.float64)
+
+    def _row(self, row: int) -> np.ndarray:
+        return self.X[row]
 
     def _as_moments(self, lower: np.ndarray, shift: np.ndarray) -> Moments:
         (length, width), targets = lower.shape, self.n_columns + 1 + np.arange(self.n_targets)
@@ -238,8 +274,8 @@ class Dense(HostBlock):
 
     def moments_of_groups(self, groups: list[np.ndarray]) -> list[Moments]:
         """All groups visit a run of rows while it is in cache, so X is read once, in any layout."""
-        n, rows, found = self.n_rows, Rows(self.X, self.Y, self.weights), list[Moments]()
-        (length, width), n_calls = self._gram_shape(self.n_targets), 1 + self.X.nbytes // _RUN_BYTES
+        n, rows, found = self.n_rows, Rows(self._values, self.Y, self.weights), list[Moments]()
+        (length, width), n_calls = self._gram_shape(self.n_targets), 1 + rows.X.nbytes // _RUN_BYTES
         n_threads, n_runs, _ = self._split(n, length, min(8, 2**21 // (length * width)))
         n_runs = n_runs if n_runs * len(groups) * length * width <= 2**25 else 1
         ends, n_parts = (
@@ -263,7 +299,7 @@ class Dense(HostBlock):
         return found
 
     def products(self, centre: np.ndarray | None) -> np.ndarray:
-        d, rows = self.n_columns, Rows(self.X, self.Y[:0], self.weights)
+        d, rows = self.n_columns, Rows(self._values, self.Y[:0], self.weights)
         lower = self._lower_products(rows, None, np.zeros(d) if centre is None else centre)
         return symmetric(lower[: d + 1, : d + 1])
 
@@ -276,8 +312,12 @@ class Dense(HostBlock):
         n_threads, n_parts, calls = self._split(
             n, length * (2 + width // 24), min(32, 2**21 // (length * width))
         )
-        tiles, grams = self._gram_scratch(n_parts, n, k)
-        if n >= 16 * _NARROW_MIN_ROWS and length == PANEL and k == 1 and rows.weights is None:
+        if length * width > _LARGE_GRAM:
+            n_parts, calls = 1, [bounds[[0, -1]] for bounds in calls]
+        n_shares = max(1, min(-(-n_threads // n_parts), length // _SHARE_COLUMNS))
+        tiles, grams = self._gram_scratch(n_parts, n, k, n_shares)
+        is_narrow = length == PANEL and k == 1 and rows.weights is None and rows.X.flags.forc
+        if n >= 16 * _NARROW_MIN_ROWS and is_narrow:
             for bounds in calls:
                 gram.narrow_gram_parts.across(
                     n_threads, rows, (0,) * d, bounds // 16 * 16, shift, tiles, grams
@@ -292,17 +332,17 @@ class Dense(HostBlock):
         return n_panels * PANEL, min(n_panels, self.n_columns // PANEL + 2) * PANEL
 
     def _gram_scratch(
-        self, n_parts: int, n_rows: int, n_targets: int
+        self, n_parts: int, n_rows: int, n_targets: int, n_shares: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each part's tile, and its sums."""
+        """Each part's tiles, one for each thread that shares it; and its sums."""
         length, width = self._gram_shape(n_targets)
         height = min(n_rows, 128 if length > 8 * PANEL else 64)
-        tiles = aligned_zeros((n_parts, length // PANEL, height + 1, PANEL))
+        tiles = aligned_zeros((n_parts * n_shares, length // PANEL, height + 1, PANEL))
         return tiles, aligned_zeros((n_parts, length, width))
 
     def combination(self, factors: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
         """Many of them are a product of matrices, which is BLAS's work."""
-        (n, d), k = self.X.shape, len(factors)
+        n, d, k = self.n_rows, self.n_columns, len(factors)
         if k < _MANY_COMBINATIONS or n > d:
             return super().combination(factors, centre)
         factors, sums = factors * self._row_weights(), np.empty((k, d + 1))
@@ -319,10 +359,10 @@ class Dense(HostBlock):
         return sums
 
     def _copy_rows(self, rows: np.ndarray) -> np.ndarray:
-        copy = np.empty((len(rows), self.n_columns), self.X.dtype)
+        copy = np.empty((len(rows), self.n_columns), self.dtype)
         n_threads, _, calls = self._split(len(rows), 4 * self.n_columns + 32, 16)
         for bounds in calls:
-            predict.copy_rows.across(n_threads, self.X, rows, bounds, copy)
+            predict.copy_rows.across(n_threads, self._values, rows, bounds, copy)
         return copy
 
     def transposed(
@@ -331,11 +371,21 @@ class Dense(HostBlock):
         out, origin = np.empty((len(columns), self.n_rows)), 0 * scale if centre is None else centre
         n_threads, _, calls = self._split(len(columns), 4 * self.n_rows, 16)
         for bounds in calls:
-            predict.copy_columns.across(n_threads, self.X, columns, bounds, origin, scale, out)
+            predict.copy_columns.across(
+                n_threads, self._values, columns, bounds, origin, scale, out
+            )
         return out
 
     def spread(self) -> Spread:
-        return self._spread_of(self.X)
+        if self.n_values < _FEW_TO_SPREAD:
+            return self._spread_of(self.X)
+        X, origin = self._values, aligned_zeros((padded(d := self.n_columns),))
+        origin[:d] = self._row(self._heaviest_row())
+        n_threads, n_parts, calls = self._split(self.n_rows, d + 8, min(64, 2**18 // d))
+        sums = aligned_zeros((n_parts, 2, len(origin)))
+        for bounds in calls:
+            spread_parts.across(n_threads, X, self.weights, bounds, origin, sums)
+        return self._as_spread(origin[:d], sums.sum(axis=0)[:, :d])
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         return self.X[rows].astype(np.float64, copy=False)

@@ -55,7 +55,7 @@ class HostBlock(Block):
         self.weights = None if weights is None else read_only(weights)
         self.offset = None if offset is None else read_only(offset)
         self.n_threads = n_threads
-        self.n_rows, self.n_columns = X.shape
+        self.n_rows, self.n_columns = X.shape[:2]
         self.n_targets = len(Y)
 
     @property
@@ -88,7 +88,8 @@ class HostBlock(Block):
 
     def scores(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         scores = self._scores(coef, intercept)
-        if not math.isfinite(scores.item() if scores.size == 1 else np.einsum("ij->", scores)):
+        # A value of X that is not finite spoils all of its row's scores, so one will show it.
+        if not math.isfinite(scores.item() if scores.size == 1 else np.einsum("i->", scores[0])):
             require_finite(self.X, "X")
         return scores
 
@@ -158,7 +159,11 @@ class HostBlock(Block):
 
     def with_rows(self, rows: np.ndarray) -> "HostBlock":
         Y, weights, offset = self._beside_rows(rows)
-        return type(self)(self._copy_rows(rows), Y, weights, self.n_threads, offset)
+        return self._kind_of_copies(self._copy_rows(rows), Y, weights, self.n_threads, offset)
+
+    @property
+    def _kind_of_copies(self) -> type["HostBlock"]:
+        return type(self)
 
     def _beside_steps(
         self, target: int | slice
@@ -222,14 +227,21 @@ class HostBlock(Block):
 
     def _spread_of(self, columns: np.ndarray) -> Spread:
         """Measured from a row that has weight, so that large offsets do not cancel."""
-        origin = columns[0 if self.weights is None else self.weights.argmax()].astype(np.float64)
-        weight = self.n_rows if self.weights is None else float(self.weights.sum())
-        first, second = np.zeros((2, len(origin)))
+        origin = columns[self._heaviest_row()].astype(np.float64)
+        sums = np.zeros((2, len(origin)))
         for rows in self._chunks(len(origin)):
             gaps = columns[rows] - origin
             weighted = gaps if self.weights is None else gaps * self.weights[rows, None]
-            first += np.einsum("ij->j", weighted) / weight
-            second += np.einsum("ij,ij->j", weighted, gaps) / weight
+            sums += np.einsum("ij->j", weighted), np.einsum("ij,ij->j", weighted, gaps)
+        return self._as_spread(origin, sums)
+
+    def _heaviest_row(self) -> int:
+        return 0 if self.weights is None else int(self.weights.argmax())
+
+    def _as_spread(self, origin: np.ndarray, sums: np.ndarray) -> Spread:
+        """From the weighted sums of `x − origin` and of its square."""
+        weight = self.n_rows if self.weights is None else float(self.weights.sum())
+        first, second = sums / weight
         return Spread(weight, origin + first, np.maximum(second - first**2, 0))
 
     def _chunks(self, row_size: int) -> Iterator[slice]:

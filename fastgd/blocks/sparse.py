@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _ENTRY_WORK = 8  # a stored value costs about as much as this many dense ones
 # With more columns, reading X twice costs less than coefficients and sums that evict each other.
 _CACHED_COLUMNS, _TILE_ROWS = 2**18, 128
+_FEW_ENTRIES = 2**17  # not worth a second thread, nor loading a kernel to multiply them
 _NEARLY_FULL = 1 - 1e-6  # of the weight. Without centring, such a column's variance would cancel.
 _WHOLE = 1 - 1e-10  # a share of the weight that is all of it, but for rounding in its sum
 _STORED_ZERO = 1e-300  # SciPy's sums drop true zeros
@@ -62,9 +63,15 @@ class Sparse(HostBlock):
         if self.n_rows == 1:  # quick, however wide
             used = coef.take(self.X.indices, axis=1)
             return (np.einsum("kj,j->k", used, self.X.data, dtype=np.float64) + intercept)[:, None]
-        return np.stack(
-            [self.X @ w.astype(np.float64) + b for w, b in zip(coef, intercept, strict=True)]
-        )
+        if self.n_values < _FEW_ENTRIES:
+            return np.array([self.X @ w.astype(np.float64) for w in coef]) + intercept[:, None]
+        n_threads, _, calls = self._split(self.n_rows, self.row_work, 64)
+        out = np.empty((len(coef), self.n_rows))
+        for w, b, own in zip(coef, intercept.tolist(), out, strict=True):
+            w = read_only(np.asarray(w, np.float64))
+            for bounds in calls:
+                sparse.score_parts.across(n_threads, self._csr, bounds, w, b, own)
+        return out
 
     def _sums(
         self,
@@ -241,8 +248,11 @@ def _dense_columns(values: np.ndarray, columns: np.ndarray, width: int) -> "csr_
     return csr_array((values.ravel(), np.tile(columns, n), np.arange(n + 1) * k), (n, width))
 
 
-def canonical_csr(X: "sparray") -> "csr_array":
-    """SciPy trusts the indices it is given, and so do the kernels: check them once, here."""
+def canonical_csr(X: "sparray", n_threads: int = 1, must_be_sorted: bool = True) -> "csr_array":
+    """SciPy trusts the indices it is given, and so do the kernels: check them once, here.
+
+    Scores and gradients are sums, which take entries in any order, and repeated ones too.
+    """
     if X.format == "coo":
         X = type(X)((X.data, (X.row, X.col)), shape=X.shape)  # the constructor checks them
     if X.format not in ("csr", "csc"):
@@ -250,13 +260,30 @@ def canonical_csr(X: "sparray") -> "csr_array":
     n_lines, limit = X.shape if X.format == "csr" else X.shape[::-1]
     if len(X.indptr) != n_lines + 1 or len(X.data) != len(X.indices) or X.indptr[0] != 0:
         raise ValueError("X is a malformed sparse matrix: indptr, indices and data do not match")
-    line, increasing = sparse.inspect_indices(read_only(X.indices), read_only(X.indptr), int(limit))
-    if line >= 0:
+    n_parts = n_threads if len(X.indices) >= _FEW_ENTRIES else 1
+    bounds, found = np.arange(n_parts + 1) * n_lines // n_parts, np.zeros((n_parts, 2), bool)
+    arrays = read_only(X.indices), read_only(X.indptr)
+    sparse.survey_indices.across(n_parts, *arrays, bounds, int(limit), found)
+    is_malformed, is_unsorted = map(any, zip(*found.tolist(), strict=True))
+    if is_malformed:
         raise ValueError(
-            f"X is a malformed sparse matrix: {'row' if X.format == 'csr' else 'column'} {line} "
-            f"has an index outside 0..{limit - 1}, or an indptr out of order"
+            f"X is a malformed sparse matrix: {'row' if X.format == 'csr' else 'column'} "
+            f"{_first_malformed(*arrays, limit)} has an index outside 0..{limit - 1}, or an indptr "
+            "out of order"
         )
-    if X.format == "csc" or not increasing:
+    if X.format == "csc" or (is_unsorted and must_be_sorted):
         X = X.tocsr(copy=True)
         X.sum_duplicates()
     return X if X.dtype.char in "fd" else X.astype(np.float64)
+
+
+def _first_malformed(indices: np.ndarray, indptr: np.ndarray, limit: int) -> int:
+    is_wrong = (indptr[1:] < indptr[:-1]) | (indptr[1:] > len(indices))
+    n_sound = int(np.append(is_wrong, True).argmax())
+    own = indices[: indptr[n_sound]]
+    outside = np.flatnonzero((own < 0) | (own >= limit))
+    return (
+        int(indptr[: n_sound + 1].searchsorted(outside[0], "right")) - 1
+        if len(outside)
+        else n_sound
+    )

@@ -15,7 +15,7 @@ from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.cpu import CPUContext
 from numba.core.registry import CPUDispatcher
-from numba.core.types import Array, Type
+from numba.core.types import Type
 from numba.extending import overload
 
 from fastgd.kernels import threads
@@ -42,19 +42,6 @@ def compiled_as(choose: Callable[..., object]) -> Callable[[Callable[P, R]], Cal
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
     """Make a helper callable from kernels. An argument that is None removes its branches."""
     return compiled_as(lambda *_: function)(function)
-
-
-def by_layout(for_c: Callable[P, R], for_fortran: Callable[P, R]) -> Callable[P, R]:
-    """One helper that is either of two, by the memory order of its first argument, or of its X."""
-
-    def either(*args: P.args, **kwargs: P.kwargs) -> R:
-        raise NotImplementedError("only kernels can call this")
-
-    def choose(first: Type, *_: Type) -> Callable[P, R]:
-        X = first if isinstance(first, Array) else first[0]
-        return for_c if X.layout == "C" else for_fortran
-
-    return compiled_as(choose)(either)
 
 
 class Kernel(Generic[P, R]):

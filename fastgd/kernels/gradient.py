@@ -7,8 +7,9 @@ Each `sum_*` function adds Σ derivative·(x − centre) to `gradient`, and retu
 import numpy as np
 from numba import prange
 
-from fastgd.kernels.compiling import Kernel, by_layout, inlined
+from fastgd.kernels.compiling import Kernel, inlined
 from fastgd.kernels.elementwise import CompiledLoss, is_costly, value_and_derivative
+from fastgd.kernels.layouts import by_layout, column_starts, pitch
 from fastgd.kernels.quads import (
     Quad,
     Vectors,
@@ -98,27 +99,27 @@ def sum_rows(
 ) -> tuple[float, float]:
     """A span of the rows of C-ordered X, or of the positions in `order` if there is one."""
     (X, y, weights, offset), (coef, intercept, centre), (start, stop) = rows, model, span
-    d, zero, ahead = X.shape[1], zeros_for(coef), rows_ahead(X)
+    d, gap, zero, ahead = X.shape[1], pitch(X), zeros_for(coef), rows_ahead(X)
     derivatives = derivative_sums = loss_sums = pack(coef, (0, 0, 0, 0))
     quarter = (stop - start + 3) // 4
     # Four far-apart streams draw more from memory than one. The last ones may overlap a little.
     streams = spaced(start, quarter, stop - quarter)
     first_row = min(start, stop - 1) if order is None else item(order, min(start, stop - 1))
-    previous = scaled((0, 0, 0, 0), 0, first_row * d)
+    previous = scaled((0, 0, 0, 0), 0, first_row * gap)
     for step in range(quarter):
         if order is None:
             quad, n_real = scaled(streams, 1, step), 4
             if step < 3:
                 n_real = (stop - start - quarter + step) // quarter + 1
-            later, upcoming = quad, scaled(quad, d, _STREAM_AHEAD_BYTES // X.itemsize)
+            later, upcoming = quad, scaled(quad, gap, _STREAM_AHEAD_BYTES // X.itemsize)
         else:
             first, last = start + 4 * step, order.size - 1
             quad, n_real = gathered(order, spaced(first, 1, stop - 1)), stop - first
             later = gathered(order, spaced(min(first + ahead, last), 1, last))
-            upcoming = scaled(later, d, 0)
+            upcoming = scaled(later, gap, 0)
             prefetch_quad(X, upcoming, last_lane(d, zero))
             prefetch_quad(y, later, 0)
-        current = scaled(quad, d, 0)
+        current = scaled(quad, gap, 0)
         # The last four rows join the gradient while these four arrive, so memory never idles.
         dots = (zero, zero, zero, zero)
         for j in range(0, d, lanes(zero)):
@@ -182,27 +183,24 @@ def _centred(column: Vector, centre: np.ndarray | None, j: int) -> Vector:
 
 
 @inlined
-def _load_columns(
-    X: np.ndarray, quad: Quad, start: int, i: int, m: int, centre: np.ndarray | None, like: Vector
-) -> Vectors:
-    runs = load_quad(X, scaled(quad, X.shape[0], start), i, m, like)
-    return runs if centre is None else minus(runs, gathered(centre, quad))
+def _less_centres(runs: Vectors, centre: np.ndarray | None, columns: Quad) -> Vectors:
+    return runs if centre is None else minus(runs, gathered(centre, columns))
 
 
 @inlined
 def dot_columns(X: np.ndarray, start: int, m: int, model: Linear, out: np.ndarray) -> None:
     """coef·(x − centre) for m rows of Fortran-ordered X."""
-    (n, d), zero = X.shape, zeros_for(model.coef)
+    d, zero = X.shape[1], zeros_for(model.coef)
     for i in range(0, m, lanes(zero)):
         store(out, i, zero)
     for j in range(0, d, 4):
         columns, factors = spaced(j, 1, d - 1), gathered(model.coef, (j, j + 1, j + 2, j + 3))
-        upcoming = (
-            scaled(columns, n, start + 4 * n) if j + 4 < d else scaled((0, 1, 2, 3), n, start + m)
-        )
+        following, row = (j + 4, start) if j + 4 < d else (0, start + m)
+        starts = column_starts(X, columns, start)
+        upcoming = column_starts(X, spaced(following, 1, d - 1), row)
         for i in range(0, m, lanes(zero)):
             prefetch_quad(X, upcoming, i)
-            runs = _load_columns(X, columns, start, i, m, model.centre, zero)
+            runs = _less_centres(load_quad(X, starts, i, m, zero), model.centre, columns)
             add_combination(out, i, runs, factors)
 
 
@@ -219,11 +217,11 @@ def combine_columns(
     d, zero = X.shape[1], zeros_for(factors)
     for j in range(0, d, 4):
         columns, dots = spaced(j, 1, d - 1), (zero, zero, zero, zero)
-        upcoming = scaled(columns, len(X), start + m)
+        starts = column_starts(X, columns, start)
         for i in range(0, m, lanes(zero)):
-            prefetch(X, upcoming[0] + i)  # half the next tile now, so that memory never idles
-            prefetch(X, upcoming[1] + i)
-            runs = _load_columns(X, columns, start, i, m, centre, zero)
+            prefetch(X, starts[0] + m + i)  # half the next tile now, so that memory never idles
+            prefetch(X, starts[1] + m + i)
+            runs = _less_centres(load_quad(X, starts, i, m, zero), centre, columns)
             dots = plus_products(dots, runs, load(factors, i, zero))
         store(out, j, totals(dots))
 
@@ -256,9 +254,10 @@ def to_derivatives(
 def dot_rows(X: np.ndarray, start: int, m: int, model: Linear, out: np.ndarray) -> None:
     """As `dot_columns`, for C order."""
     d, zero = X.shape[1], zeros_for(model.coef)
-    ahead = max(4 * d, _DOT_AHEAD_BYTES // X.itemsize)
+    gap = pitch(X)
+    ahead = max(4 * gap, _DOT_AHEAD_BYTES // X.itemsize)
     for i in range(0, m, 4):
-        rows, dots = scaled(spaced(i, 1, m - 1), d, start * d), (zero, zero, zero, zero)
+        rows, dots = scaled(spaced(i, 1, m - 1), gap, start * gap), (zero, zero, zero, zero)
         for j in range(0, d, lanes(zero)):
             prefetch_quad(X, rows, j + ahead)
             runs = load_rows(X, rows, j, model.centre, zero)
@@ -278,7 +277,7 @@ def _sum_runs(
     """Short rows under a costly loss, which then gets whole vectors of scores instead of four."""
     X, d, zero = rows.X, rows.X.shape[1], zeros_for(model.coef)
     derivative_sums = loss_sums = zero
-    ahead = _DOT_AHEAD_BYTES // X.itemsize + _RUN * d
+    ahead = _DOT_AHEAD_BYTES // X.itemsize + _RUN * pitch(X)
     for start in range(span[0], span[1], _RUN):
         m = min(_RUN, span[1] - start)
         dot_rows(X, start, m, model, scratch)
@@ -287,7 +286,7 @@ def _sum_runs(
         for j in range(0, d, lanes(zero)):
             first = second = zero
             for i in range(0, m, 4):
-                quad = scaled(spaced(i, 1, m - 1), d, start * d)
+                quad = scaled(spaced(i, 1, m - 1), pitch(X), start * pitch(X))
                 prefetch(X, quad[0] + j + ahead)  # half of a later run, so that memory never idles
                 prefetch(X, quad[1] + j + ahead)
                 a, b, c, e = load_rows(X, quad, j, model.centre, zero)

@@ -9,11 +9,13 @@ which each later one keeps its product with itself.
 import numpy as np
 from numba import prange
 
-from fastgd.kernels.compiling import Kernel, by_layout, inlined
+from fastgd.kernels.compiling import Kernel, inlined
 from fastgd.kernels.gradient import Width
-from fastgd.kernels.quads import gathered, plus_products
+from fastgd.kernels.layouts import by_layout, column_start, column_starts, pitch, place_of
+from fastgd.kernels.quads import Vectors, gathered, load_quad, plus_products, prefetch_quad
 from fastgd.kernels.rows import Rows
 from fastgd.kernels.simd import (
+    VECTOR_BYTES,
     Vector,
     item,
     lanes,
@@ -24,6 +26,7 @@ from fastgd.kernels.simd import (
     prefetch,
     store,
     total,
+    turned,
     zeros_for,
 )
 
@@ -43,16 +46,17 @@ def _row(sample: np.ndarray | None, position: int) -> int:
 
 @inlined
 def _pack_column(
-    column: np.ndarray,
+    values: np.ndarray,
+    start: int,
     sample: np.ndarray | None,
     span: Span,
     shift: float,
-    tile: np.ndarray,
-    j: int,
+    column: tuple[np.ndarray, int],
 ) -> None:
-    panel = tile[j >> 3]
+    """From the run of `values` at `start`, to a column of a tile."""
+    panel, j = column[0][column[1] >> 3], column[1] & 7
     for i in range(span[1]):
-        panel[i, j & 7] = item(column, _row(sample, span[0] + i)) - shift
+        panel[i, j] = item(values, start + _row(sample, span[0] + i)) - shift
 
 
 def _pack_c_order(
@@ -63,19 +67,49 @@ def _pack_c_order(
         row, later = _row(sample, start + i), _row(sample, start + min(i + 4, m - 1))
         for j in range(0, d, lanes(zero)):
             if sample is not None:
-                prefetch(X, later * d + j)
-            x = load_first(X, row * d + j, zero, d - j) - load_first(shift, j, zero, d - j)
+                prefetch(X, later * pitch(X) + j)
+            x = load_first(X, row * pitch(X) + j, zero, d - j) - load_first(shift, j, zero, d - j)
             store(tile, (j >> 3) * panel_size + i * PANEL + (j & 7), x)
     gap = 512 // X.itemsize
-    return (start + m) * d, gap, m * d // gap + 1 if sample is None else 0
+    return (start + m) * pitch(X), gap, m * pitch(X) // gap + 1 if sample is None else 0
 
 
 def _pack_fortran_order(
     X: np.ndarray, sample: np.ndarray | None, span: Span, shift: np.ndarray, tile: np.ndarray
 ) -> Upcoming:
-    for j in range(X.shape[1]):
-        _pack_column(X[:, j], sample, span, shift[j], tile, j)
-    return span[0] + span[1], len(X), X.shape[1] if sample is None else 0
+    (start, m), d, zero = span, X.shape[1], zeros_for(tile)
+    # Squares of as many columns as lanes are turned in registers. What is left goes value by value.
+    side = lanes(zero)
+    n_columns, n_rows = (d // side * side, m // side * side) if sample is None else (0, 0)
+    for j in range(0, n_columns, side):
+        for i in range(0, n_rows, side):
+            first, own = (
+                (j >> 3) * tile.shape[1] * PANEL + i * PANEL + (j & 7),
+                load(shift, j, zero),
+            )
+            for r, row in enumerate(turned(_square(X, start + i, j, m, zero))):
+                store(tile, first + r * PANEL, row - own)
+    for j in range(d):
+        done = n_rows if j < n_columns else 0
+        rest = start + done, m - done
+        _pack_column(X, column_start(X, j), sample, rest, shift[j], (tile[:, done:], j))
+        for i in range(0, m if sample is None and j >= n_columns else 0, 8):
+            prefetch(X, place_of(X, start + m + i, j))
+    return column_start(X, 0), 0, 0
+
+
+@inlined
+def _four_columns(X: np.ndarray, row: int, j: int, ahead: int, like: Vector) -> Vectors:
+    starts = column_starts(X, (j, j + 1, j + 2, j + 3), row)
+    prefetch_quad(X, starts, ahead)
+    return load_quad(X, starts, 0, lanes(like), like)
+
+
+def _eight_columns(X: np.ndarray, row: int, j: int, ahead: int, like: Vector) -> tuple[Vector, ...]:
+    return _four_columns(X, row, j, ahead, like) + _four_columns(X, row, j + 4, ahead, like)
+
+
+_square = inlined(_eight_columns) if VECTOR_BYTES == 64 else _four_columns
 
 
 _pack_features = by_layout(_pack_c_order, _pack_fortran_order)
@@ -90,7 +124,7 @@ def _pack(
     for i in range(span[1]):
         ones[i, d & 7] = 1.0
     for t in range(len(rows.y)):
-        _pack_column(rows.y[t], sample, span, shift[d + t], tile, d + 1 + t)
+        _pack_column(rows.y[t], 0, sample, span, shift[d + t], (tile, d + 1 + t))
     _weigh(rows.weights, sample, span, len(shift) + 1, tile)
     return upcoming
 
@@ -109,11 +143,13 @@ def _weigh(
 
 
 @inlined
-def _multiply(tile: np.ndarray, m: int, gram: np.ndarray, X: np.ndarray, fetch: Upcoming) -> None:
-    """Add tileᵀ·tile to `gram`, and meanwhile fetch the next tile of X."""
+def _multiply(
+    tile: np.ndarray, m: int, panels: range, gram: np.ndarray, X: np.ndarray, fetch: Upcoming
+) -> None:
+    """Add some panels' rows of tileᵀ·tile to `gram`, and meanwhile fetch the next tile of X."""
     zero, width, line = zeros_for(tile), gram.shape[1], 64 // X.itemsize
     upcoming, gap, n_runs = fetch
-    for p in range(len(tile)):
+    for p in panels:
         left = tile[p]
         for j in range(0, min((p + 1) * PANEL, width), lanes(zero)):
             right = left if j >= width - PANEL else tile[j >> 3]
@@ -142,14 +178,17 @@ def gram_parts(
 ) -> None:
     """Add the products of the rows between `bounds` to `grams[part]`.
 
-    With a `sample` of row numbers, the bounds are positions in it.
+    With a `sample` of row numbers, the bounds are positions in it. If there are several `tiles` for
+    each part, that many threads share out its panels, which changes no bit.
     """
     height = tiles.shape[2] - 1  # a spare row keeps panels in different cache sets
-    for p in prange(len(bounds) - 1):
+    n_shares = len(tiles) // len(grams)
+    for task in prange((len(bounds) - 1) * n_shares):
+        p, share = divmod(np.intp(task), n_shares)
         for start in range(bounds[p], bounds[p + 1], height):
-            m = min(height, bounds[p + 1] - start)
-            upcoming = _pack(rows, sample, (start, m), shift, tiles[p])
-            _multiply(tiles[p], m, grams[p], rows.X, upcoming)
+            m, panels = min(height, bounds[p + 1] - start), range(share, tiles.shape[1], n_shares)
+            upcoming = _pack(rows, sample, (start, m), shift, tiles[task])
+            _multiply(tiles[task], m, panels, grams[p], rows.X, upcoming)
 
 
 def _lanes_of_c_order(X: np.ndarray, i: int, like: Vector, width: Width) -> tuple[Vector, ...]:

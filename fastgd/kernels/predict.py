@@ -3,10 +3,11 @@
 import numpy as np
 from numba import prange
 
-from fastgd.kernels.compiling import Kernel, by_layout
+from fastgd.kernels.compiling import Kernel
 from fastgd.kernels.gradient import dot_columns, dot_rows, rows_ahead
+from fastgd.kernels.layouts import by_layout, pitch, place_of
 from fastgd.kernels.rows import Linear, peek
-from fastgd.kernels.simd import prefetch
+from fastgd.kernels.simd import item, prefetch
 
 _dot_tile = by_layout(dot_rows, dot_columns)
 
@@ -34,33 +35,41 @@ def score_parts(
 
 
 @Kernel
-def gather_centred(X: np.ndarray, rows: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
-    """`X[rows] − centre`, for C-ordered X."""
+def gather_centred(
+    X: np.ndarray,
+    rows: np.ndarray,
+    bounds: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`(X[rows] − centre)·scale` of C-ordered X, for the positions between `bounds`."""
     d, ahead = X.shape[1], rows_ahead(X)
-    for i in range(len(rows)):
-        upcoming = peek(rows, i + ahead) * d
-        for j in range(0, d + 7, 8):
-            prefetch(X, upcoming + j)
-        source, target = X[rows[i]], out[i]
-        for j in range(d):
-            target[j] = source[j] - centre[j]
+    for p in prange(len(bounds) - 1):
+        for i in range(bounds[p], bounds[p + 1]):
+            upcoming = peek(rows, i + ahead) * d
+            for j in range(0, d + 7, 8):
+                prefetch(X, upcoming + j)
+            source, target = X[rows[i]], out[i]
+            for j in range(d):
+                target[j] = (source[j] - centre[j]) * scale[j]
 
 
 def _copy_from_c_order(X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     d, ahead = X.shape[1], rows_ahead(X)
     for i in range(len(rows)):
-        upcoming, source, target = peek(rows, i + ahead) * d, X[rows[i]], out[i]
+        upcoming, source, target = peek(rows, i + ahead) * pitch(X), rows[i] * pitch(X), out[i]
         for j in range(0, d + 7, 8):
             prefetch(X, upcoming + j)
         for j in range(d):
-            target[j] = source[j]
+            target[j] = item(X, source + j)
 
 
 def _copy_from_fortran_order(X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     for start in range(0, len(rows), 64):  # few enough that their copies stay in cache
         for j in range(X.shape[1]):
             for i in range(start, min(start + 64, len(rows))):
-                out[i, j] = X[rows[i], j]
+                out[i, j] = item(X, place_of(X, rows[i], j))
 
 
 _copy = by_layout(_copy_from_c_order, _copy_from_fortran_order)
@@ -84,8 +93,9 @@ def copy_columns(
 ) -> None:
     """`((X − centre)·scale)[:, columns]`, transposed, for the positions between `bounds`."""
     for p in prange(len(bounds) - 1):
-        for start in range(0, len(X), 8):  # a cache line of each copy at a time
-            for place in range(bounds[p], bounds[p + 1]):
-                j = columns[place]
-                for i in range(start, min(start + 8, len(X))):
-                    out[place, i] = (X[i, j] - centre[j]) * scale[j]
+        for start in range(0, len(X), 32):  # few enough rows for their lines to stay in cache
+            for position in range(bounds[p], bounds[p + 1]):
+                j, target = columns[position], out[position, start : start + 32]
+                middle, factor = centre[j], scale[j]
+                for i in range(len(target)):
+                    target[i] = (item(X, place_of(X, start + i, j)) - middle) * factor

@@ -151,7 +151,7 @@ class Emitter:
         return vector
 
 
-def _emitting(signature: Signature, body: Callable[[Emitter], ir.Value]) -> Intrinsic:
+def emitting(signature: Signature, body: Callable[[Emitter], ir.Value]) -> Intrinsic:
     return signature, lambda *codegen_args: body(Emitter(*codegen_args))
 
 
@@ -159,13 +159,13 @@ def _emitting(signature: Signature, body: Callable[[Emitter], ir.Value]) -> Intr
 def zeros_for(_: object, array: types.Array) -> Intrinsic:
     """A full register of zeros in the array's dtype."""
     vector = VectorType(array.dtype, VECTOR_BYTES * 8 // array.dtype.bitwidth)
-    return _emitting(vector(array), lambda e: ir.Constant(e.context.get_value_type(vector), None))
+    return emitting(vector(array), lambda e: ir.Constant(e.context.get_value_type(vector), None))
 
 
 @intrinsic
 def lanes(_: object, vector: VectorType) -> Intrinsic:
     """The number of lanes, as a constant."""
-    return _emitting(types.intp(vector), lambda e: e.context.get_constant(types.intp, vector.count))
+    return emitting(types.intp(vector), lambda e: e.context.get_constant(types.intp, vector.count))
 
 
 @intrinsic
@@ -181,7 +181,7 @@ def pack(_: object, array: types.Array, scalars: types.BaseTuple) -> Intrinsic:
             packed = e.builder.insert_element(packed, scalar, _I32(lane))
         return packed
 
-    return _emitting(vector(array, scalars), body)
+    return emitting(vector(array, scalars), body)
 
 
 @intrinsic
@@ -191,7 +191,7 @@ def item(_: object, array: types.Array, index: types.Integer) -> Intrinsic:
     def body(e: Emitter) -> ir.Value:
         return e.builder.extract_element(e.builder.load(e.address(1)[0], align=1), _I32(0))
 
-    return _emitting(array.dtype(array, index), body)
+    return emitting(array.dtype(array, index), body)
 
 
 @intrinsic
@@ -206,7 +206,7 @@ def load(_: object, array: types.Array, index: types.Integer, like: VectorType) 
             return e.argument(0, like)
         return e.convert(e.builder.load(e.address(like.count)[0], align=1), array.dtype, like.dtype)
 
-    return _emitting(like(array, index, like), body)
+    return emitting(like(array, index, like), body)
 
 
 @intrinsic
@@ -231,7 +231,7 @@ def load_first(
                 e.builder.store(e.call(name, kind, *operands), slot)
         return e.convert(e.builder.load(slot), array.dtype, like.dtype)
 
-    return _emitting(like(array, index, like, count), body)
+    return emitting(like(array, index, like, count), body)
 
 
 @intrinsic
@@ -248,7 +248,18 @@ def load_columns(
         vectors = [e.convert(v, array.dtype, like.dtype) for v in e.transpose(loaded)]
         return e.context.make_tuple(e.builder, columns, vectors)
 
-    return _emitting(columns(array, index, like, width), body)
+    return emitting(columns(array, index, like, width), body)
+
+
+@intrinsic
+def turned(_: object, vectors: types.UniTuple) -> Intrinsic:
+    """The transpose of as many vectors as they have lanes."""
+
+    def body(e: Emitter) -> ir.Value:
+        columns = e.transpose(cgutils.unpack_tuple(e.builder, e.values[0]))
+        return e.context.make_tuple(e.builder, vectors, columns)
+
+    return emitting(vectors(vectors), body)
 
 
 @intrinsic
@@ -271,7 +282,7 @@ def load_runs(
             pointer = e.builder.bitcast(e.builder.gep(element, [e.values[4]]), pointer.type)
         return e.context.make_tuple(e.builder, runs, vectors)
 
-    return _emitting(runs(array, index, like, width, gap), body)
+    return emitting(runs(array, index, like, width, gap), body)
 
 
 @intrinsic
@@ -282,7 +293,7 @@ def keep_first(_: object, vector: VectorType, count: types.Integer) -> Intrinsic
         zeros = ir.Constant(e.values[0].type, None)
         return e.builder.select(e.first_lanes(1, vector.count), e.values[0], zeros)
 
-    return _emitting(vector(vector, count), body)
+    return emitting(vector(vector, count), body)
 
 
 @intrinsic
@@ -292,7 +303,7 @@ def store(_: object, array: types.Array, index: types.Integer, vector: VectorTyp
     def body(e: Emitter) -> None:
         e.builder.store(e.argument(2, array), e.address(vector.count)[0], align=1)
 
-    return _emitting(types.void(array, index, vector), body)
+    return emitting(types.void(array, index, vector), body)
 
 
 @intrinsic
@@ -304,7 +315,7 @@ def prefetch(_: object, array: types.Array, index: types.Integer) -> Intrinsic:
         call = e.call("llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
         call.attributes.add("convergent")  # bars unrolling by a guess, which only spills registers
 
-    return _emitting(types.void(array, index), body)
+    return emitting(types.void(array, index), body)
 
 
 @intrinsic
@@ -314,7 +325,7 @@ def total(_: object, vector: VectorType) -> Intrinsic:
     def body(e: Emitter) -> ir.Value:
         return e.builder.extract_element(e.narrow(e.values[0], 1), _I32(0))
 
-    return _emitting(vector.dtype(vector), body)
+    return emitting(vector.dtype(vector), body)
 
 
 @intrinsic
@@ -328,7 +339,7 @@ def largest(_: object, vector: VectorType) -> Intrinsic:
             lanes = e.builder.select(e.builder.fcmp_ordered(">", low, high), low, high)
         return e.builder.extract_element(lanes, _I32(0))
 
-    return _emitting(vector.dtype(vector), body)
+    return emitting(vector.dtype(vector), body)
 
 
 @intrinsic
@@ -343,7 +354,7 @@ def totals(_: object, vectors: types.BaseTuple) -> Intrinsic:
             run *= 2
         return e.narrow(sums[0], count)
 
-    return _emitting(VectorType(vectors.dtype.dtype, count)(vectors), body)
+    return emitting(VectorType(vectors.dtype.dtype, count)(vectors), body)
 
 
 def clamp(value: Values, low: Values | float, high: Values | float) -> Values:

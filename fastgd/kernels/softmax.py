@@ -9,8 +9,9 @@ import numpy as np
 from numba import prange
 from numba.types import Array
 
-from fastgd.kernels.compiling import Kernel, by_layout, compiled_as, inlined
+from fastgd.kernels.compiling import Kernel, compiled_as, inlined
 from fastgd.kernels.elementwise import clamp, exp, log1p
+from fastgd.kernels.layouts import by_layout, place_of
 from fastgd.kernels.quads import gathered, plus_products, spaced
 from fastgd.kernels.rows import Csr, Rows, SparseRows, peek, prefetch_target, weight_of
 from fastgd.kernels.simd import (
@@ -90,7 +91,7 @@ def _pack_c_order(X: np.ndarray, start: int, m: int, centre: np.ndarray, tile: n
     d, zero = X.shape[1], zeros_for(tile)
     for i in range(m):
         for j in range(0, d, lanes(zero)):
-            x = load_first(X, (start + i) * d + j, zero, d - j)
+            x = load_first(X, place_of(X, start + i, j), zero, d - j)
             store(tile, i * tile.shape[1] + j, x - load(centre, j, zero))
         tile[i, d] = 1
 
@@ -100,7 +101,7 @@ def _pack_fortran_order(
 ) -> None:
     for j in range(X.shape[1]):
         for i in range(m):
-            tile[i, j] = item(X, j * len(X) + start + i) - centre[j]
+            tile[i, j] = item(X, place_of(X, start + i, j)) - centre[j]
     for i in range(m):
         tile[i, X.shape[1]] = 1
 

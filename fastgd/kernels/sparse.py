@@ -17,6 +17,7 @@ from fastgd.kernels.simd import item, total
 # Σs, Σs·(x − origin) and Σs·(x − origin)² over a column's stored values, with weights s. The origin
 # is its first value, which keeps a timestamp's variance from cancelling.
 COLUMN_SUMS = np.dtype([(name, np.float64) for name in ("origin", "weight", "first", "second")])
+_SURVEY_LINES = 256  # whose indices stay in cache
 
 
 @inlined
@@ -39,23 +40,49 @@ def dot_row(X: Csr, row: int, coef: np.ndarray) -> float:
     return dot
 
 
+@inlined
+def _survey_part(
+    indices: np.ndarray, indptr: np.ndarray, lines: range, limit: int, found: np.ndarray
+) -> None:
+    """The indices are read as one run, in vectors. Falls from one line to the next are excused."""
+    first, last, n_falls, is_bad = indptr[lines.start], indptr[lines.stop], 0, False
+    for line in range(lines.start, lines.stop):
+        is_bad |= item(indptr, line) > item(indptr, line + 1)
+    if is_bad or first < 0 or last > len(indices):
+        found[0] = True
+        return
+    for start in range(lines.start, lines.stop, _SURVEY_LINES):
+        stop = min(start + _SURVEY_LINES, lines.stop)
+        own = indices[indptr[start] : indptr[stop]]
+        least = most = own[0] if len(own) else indices.dtype.type(0)
+        later = own[1:]
+        for i in range(len(later)):
+            least, most = min(least, later[i]), max(most, later[i])
+            n_falls += later[i] <= own[i]
+        is_bad |= least < 0 or most >= limit
+        for line in range(start + 1, stop):
+            at = item(indptr, line)
+            if indptr[start] < at < item(indptr, line + 1):
+                n_falls -= item(indices, at) <= item(indices, at - 1)
+    found[0], found[1] = is_bad, n_falls > 0
+
+
 @Kernel
-def inspect_indices(indices: np.ndarray, indptr: np.ndarray, limit: int) -> tuple[int, bool]:
-    """The first malformed row, or -1; and whether each row's indices strictly increase."""
-    increasing = True
-    for row in range(len(indptr) - 1):
-        start, stop = indptr[row], indptr[row + 1]
-        if not 0 <= start <= stop <= len(indices):
-            return row, False
-        previous, outside = -1, False
-        for position in range(start, stop):
-            j = item(indices, position)
-            outside |= (j < 0) | (j >= limit)
-            increasing &= j > previous
-            previous = j
-        if outside:
-            return row, False
-    return -1, increasing
+def survey_indices(
+    indices: np.ndarray, indptr: np.ndarray, bounds: np.ndarray, limit: int, found: np.ndarray
+) -> None:
+    """`found[part]`: whether a line is malformed; and whether one's indices fail to increase."""
+    for p in prange(len(bounds) - 1):
+        _survey_part(indices, indptr, range(bounds[p], bounds[p + 1]), limit, found[p])
+
+
+@Kernel
+def score_parts(
+    X: Csr, bounds: np.ndarray, coef: np.ndarray, intercept: float, out: np.ndarray
+) -> None:
+    for p in prange(len(bounds) - 1):
+        for row in range(bounds[p], bounds[p + 1]):
+            out[row] = dot_row(X, row, coef) + intercept
 
 
 @inlined

@@ -19,6 +19,7 @@ from fastgd.solvers.smoothing import NARROWING, bias_of
 from fastgd.solvers.state import Estimate, by_target
 
 _FIRST_EPOCH_DECAY = 7  # with unit curvature, an epoch shrinks the error by e to this power
+_QUIET_DECAY = 0.9  # likewise, when there is only noise to remove
 _STAGE_EPOCHS, _LAST_STAGE = 25, 2
 _SHARED_EPOCHS = 10  # in which all classes share one whitening
 _SLOW_GAIN = 30  # tolerances; while an epoch gains more, the gap is not worth a look
@@ -56,6 +57,8 @@ def _least_squares(run: Run) -> Iterator[Estimate]:
         # A target that is already there must not slow the others down.
         bound = -np.inf if memory.lower_bound is None else memory.lower_bound
         _adapt_peak(run, coordinates, ((gain >= 0) | (here.objective - bound <= allowed)).all())
+        if coordinates.is_white and not problem.penalty.has_corners:
+            _quieten(run, coordinates, loss, gain)
         if run.plan.tol is not None and (
             coordinates.is_exact or (gain <= _SLOW_GAIN * allowed).all()
         ):
@@ -140,6 +143,15 @@ def _adapt_peak(run: Run, coordinates: Coordinates, went_well: np.bool_) -> None
     assert memory.peak is not None
     memory.peak *= _PEAK_GROWTH if went_well else _PEAK_CUT
     memory.peak = min(memory.peak, _safe_rate(run, coordinates))
+
+
+def _quieten(run: Run, coordinates: Coordinates, loss: np.ndarray, gain: np.ndarray) -> None:
+    """Once all that is left is the steps' own noise, a low peak removes it far sooner."""
+    memory, n_steps = run.state.memory, run.n_steps
+    assert memory.peak is not None
+    left = gain * np.exp(-memory.peak * n_steps)
+    if (left < loss * coordinates.n_used / run.problem.source.n_rows).all():
+        memory.peak = min(memory.peak, _QUIET_DECAY / n_steps)
 
 
 def _advance(

@@ -9,6 +9,7 @@ from fastgd.solvers.run import Run
 
 # Under any loss but the squared error, caps and corners are brought up to date after each piece.
 _PIECES, _FEWEST_ROWS = 32, 16
+_ROWS_TO_SHARE = 1024  # fewer would not repay BLAS for packing the whitening basis
 
 
 def one_epoch(
@@ -42,7 +43,7 @@ def one_epoch(
 
 
 def _piece_rows(problem: Problem, block: Block, coordinates: Coordinates) -> int:
-    n_rows = max(256, block.transform_values // block.n_columns)
+    n_rows = max(_ROWS_TO_SHARE, block.transform_values // block.n_columns)
     if coordinates.transform.stays_sparse:
         n_rows = block.n_rows
     if problem.loss.is_squared:

@@ -13,7 +13,7 @@ from fastgd.losses import Quantile
 from fastgd.losses.hinge import Hinge
 from fastgd.solvers import factoring
 from fastgd.solvers.banding import banding
-from fastgd.solvers.conjugate_gradients import conjugate_gradients
+from fastgd.solvers.conjugate_gradients import conjugate_gradients, while_promising
 from fastgd.solvers.dual_ascent import dual_ascent, suits_dual_ascent
 from fastgd.solvers.hessians import Hessians, can_factor
 from fastgd.solvers.lbfgs import quasi_newton
@@ -21,14 +21,20 @@ from fastgd.solvers.least_squares import least_squares
 from fastgd.solvers.local_hessian import can_factor_hessian, hessian_cost
 from fastgd.solvers.newton import newton
 from fastgd.solvers.problem import Problem, Solve
+from fastgd.solvers.row_space import start_in_row_space, suits_row_space
 from fastgd.solvers.smoothing import STAGE_TOL, smoothing
 from fastgd.solvers.state import Estimate, Tol
 from fastgd.solvers.stopping import StoppingRule, default_tol
+from fastgd.solvers.wide_lasso import suits_wide_lasso, wide_lasso
+from fastgd.solvers.wide_ridge import passes_to_solve, suits_wide_ridge, wide_ridge, within_the_rows
 from fastgd.solvers.working_sets import INNER_TOL, working_sets
 
 _AFFORDABLE = 100  # passes that the moments may cost, for a lasso or for each of Newton's steps
 _FEW_PASSES = 15  # on levels, that many steps of L-BFGS save more Hessians than they cost
 _FEW = 512  # parameters, which are factored in milliseconds however cheap a pass is
+_FEW_TO_FACTOR = 64  # columns, whose moments are quicker to take than anything else
+_FEW_WIDE_PASSES = 20  # conjugate gradients would take no fewer on a wide table
+_FEW_TO_CHOOSE_FROM, _SQUARISH = 256, 6  # past these columns and under these rows for each
 _SPARSE_PATIENCE = 200  # steps of L-BFGS, before a sparse lasso turns to working sets
 _MOST_EPOCHS = 1000
 _ROUNDING_AT_CORNERS = 1e-10  # of the objective: with no tolerance, a gap that is not worth closing
@@ -84,7 +90,16 @@ def _smooth(
 ) -> Iterator[Estimate]:
     source, is_squared = problem.source, problem.loss.is_squared
     is_cheap = has_cheap_hessian(problem)
-    is_wide = source.block is not None and source.n_columns > source.n_rows
+    is_wide = source.block is not None and (
+        source.n_columns > source.n_rows
+        or (source.n_columns > _FEW_TO_CHOOSE_FROM and source.n_rows < _SQUARISH * source.n_columns)
+    )
+    if suits_wide_ridge(problem) and source.n_columns > _FEW_TO_FACTOR:
+        params = yield from _wide_ridge(problem, params, rule)
+    if suits_wide_lasso(problem) and not params[:, :-1].any():
+        params = yield from wide_lasso(problem)
+    if suits_row_space(problem) and not params[:, :-1].any():
+        params = start_in_row_space(problem, _closely)
     if problem.penalty.has_corners and (is_wide or not is_cheap):
         if source.is_sparse and not is_cheap:  # a pass costs little beside factoring
             steps = quasi_newton(problem, hessians.nth(0), params)
@@ -94,6 +109,9 @@ def _smooth(
         for hessian, patience in hessians.approximate():
             if problem.is_quadratic:
                 steps = conjugate_gradients(hessian, params, rule)
+                steps = (
+                    steps if source.is_sparse else while_promising(steps, hessian, rule, patience)
+                )
             else:
                 steps = quasi_newton(problem, hessian, params)
             params = yield from _follow(islice(steps, patience), params)
@@ -101,6 +119,16 @@ def _smooth(
         yield from newton(problem, params, rule)
     elif is_squared and (exact := hessians.exact()):
         yield least_squares(problem, exact, params)
+
+
+def _wide_ridge(
+    problem: Problem, params: np.ndarray, rule: StoppingRule
+) -> Generator[Estimate, None, np.ndarray]:
+    passes = int(passes_to_solve(problem))
+    if passes > _FEW_WIDE_PASSES and (hessian := within_the_rows(problem)):
+        steps = while_promising(conjugate_gradients(hessian, params, rule), hessian, rule, passes)
+        params = yield from _follow(islice(steps, passes), params)
+    return (yield from _follow(wide_ridge(problem), params))
 
 
 def _follow(steps: Iterator[Estimate], params: np.ndarray) -> Generator[Estimate, None, np.ndarray]:
@@ -115,6 +143,10 @@ def _exactly(rule: StoppingRule, problem: Problem, params: np.ndarray) -> Iterat
     if problem.loss.is_squared:
         return iter([least_squares(problem, factoring.exact(problem), params)])
     return newton(problem, params, rule.tightened(INNER_TOL))
+
+
+def _closely(problem: Problem) -> np.ndarray:
+    return solved(problem, 0 * problem.constant_model(), "auto", INNER_TOL).params
 
 
 def solved(problem: Problem, start: np.ndarray, tol: Tol, share: float = 1.0) -> Estimate:

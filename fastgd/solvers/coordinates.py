@@ -8,6 +8,7 @@ from fastgd.blocks.base import Transform
 from fastgd.kernels.blas import dots, product, serial_blas
 from fastgd.kernels.elementwise import soft_threshold
 from fastgd.penalty import Penalty
+from fastgd.solvers.divergence import top_curvature
 from fastgd.solvers.lasso import lasso_step
 from fastgd.solvers.local_hessian import LocalHessian
 from fastgd.solvers.preconditioner import Preconditioner
@@ -16,11 +17,22 @@ from fastgd.sources.base import Source
 
 _DENSIFY_COLUMNS, _DENSIFY_VALUES = 256, 2**22  # within either, dense rows cost little
 _STIFF = 30  # a mean variance inflation past which steps along the columns' own axes crawl
+_COSTLY_TO_WHITEN = 64  # columns, past which whitening a row takes longer than all else
+_NEARLY_WHITE = 2  # likewise a mean variance inflation, below which it saves no epochs
 
 
 def must_stay_sparse(source: Source) -> bool:
     n, d = source.n_rows, source.n_columns
     return source.is_sparse and d > _DENSIFY_COLUMNS and n * d > _DENSIFY_VALUES
+
+
+def _is_nearly_white(hessian: Preconditioner) -> bool:
+    """Whether so many columns are so little correlated that whitening each row would be waste."""
+    size, gram = len(hessian.whitened), hessian.gram
+    if size < _COSTLY_TO_WHITEN or len(gram.matrix) != size or gram.whitening.flat.size:
+        return False
+    is_round = gram.condition < _NEARLY_WHITE * size
+    return is_round and top_curvature(lambda v: product(v, gram.matrix), size) < _NEARLY_WHITE**2
 
 
 class Coordinates:
@@ -33,11 +45,8 @@ class Coordinates:
     def __init__(self, hessian: Preconditioner, has_stalled: bool) -> None:
         problem, penalty, d = hessian.problem, hessian.problem.penalty, len(hessian.scale)
         self._hessian, columns, root = hessian, hessian.whitened, hessian.curvature**0.5
-        if (
-            penalty.has_corners
-            and not has_stalled
-            and hessian.gram.condition < _STIFF * len(columns)
-        ):
+        is_supple = penalty.has_corners and hessian.gram.condition < _STIFF * len(columns)
+        if not has_stalled and (is_supple or _is_nearly_white(hessian)):
             columns = columns[:0]
         centre = np.zeros(d) if hessian.centre is None else hessian.centre
         share = scale = hessian.scale * root
@@ -65,6 +74,7 @@ class Coordinates:
         self.n_used, self.curvature = d - len(columns) + rank, problem.curvature
         self._whole: LocalHessian | None = None
         self.is_exact = hessian.share == 1
+        self.is_white = hessian.share > 0 and not stays_sparse
         self.leaves_corners = penalty.has_corners and len(columns) > 0
         self.stepped_penalty = Penalty(penalty.l2, l1)
         """The same, in the columns' own units."""

@@ -27,7 +27,7 @@ def exact(problem: Problem) -> Preconditioner:
     """From the moments of all rows."""
     moments = problem.moments()
     hessian, matrix = _scaled(problem, moments, moments.weight / problem.source.n_rows)
-    basis, doubtful = factor(matrix)
+    basis, doubtful = factor(matrix, problem.source.n_threads)
     doubtful = doubtful[:, doubtful[hessian.varies].any(axis=0)] if doubtful.size else doubtful
     # Sets of one-hot columns add up to the same constant, which needs no pass to confirm.
     n_known = len(problem.source.level_groups) - (not problem.fit_intercept)
@@ -50,7 +50,7 @@ def sampled(size: int, problem: Problem) -> Preconditioner | None:
         problem.known_moments = moments
         return None
     hessian, matrix = _scaled(problem, moments, 1.0)
-    basis, doubtful = factor(matrix)
+    basis, doubtful = factor(matrix, problem.source.n_threads)
     if doubtful.shape[1] > source.moments_cost / 2:
         return None
     # A column that is constant in the sample may vary elsewhere.

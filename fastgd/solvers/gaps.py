@@ -14,6 +14,12 @@ LEAST_CURVATURE = 1e-14
 _LEAST_BEND = 1e-4
 
 
+def least_curvature(hessian: Preconditioner) -> float:
+    """Roughly that on which a `GradientBound` relies, as a share of the estimate's."""
+    held = (hessian.problem.penalty.l2 * hessian.scale**2)[hessian.varies]
+    return max(float(held.min(initial=1)), LEAST_CURVATURE)
+
+
 class GradientBound:
     """The gap is at most the squared gradient, over four times the least curvature."""
 

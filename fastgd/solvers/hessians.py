@@ -32,8 +32,9 @@ _FLAG, _TIMES = 1e-13, 1e-3
 
 
 def can_factor(source: Source) -> bool:
-    """Whether the moments of all columns are small, or small beside X."""
-    return source.n_columns <= MAX_MOMENT_ORDER or 4 * source.n_columns**2 <= source.n_values
+    """Whether the moments of all columns are small, or no larger than an X that is in memory."""
+    room = source.n_values if source.block is not None else source.n_values / 4
+    return source.n_columns <= MAX_MOMENT_ORDER or source.n_columns**2 <= room
 
 
 class _Option(NamedTuple):
@@ -107,6 +108,9 @@ def _options(problem: Problem) -> tuple[list[_Option | None], _Option | None]:
             cheap.append(_Option(_LEVEL_PASSES, with_small_text_columns))
     elif source.is_sparse and d > 2 * _SECOND_GROUP:
         cheap.append(_Option(60 + _SECOND_GROUP**3 / 15 / (source.n_values + 1), _common_columns))
+    elif exact and problem.is_quadratic and not source.is_sparse and n >= 5 * d:
+        size = min(max(2 * d, n // 6), 8 * d)
+        cheap.append(_Option(exact.passes * (size + d) / (n + d), partial(factoring.sampled, size)))
     return cheap, exact
 
 

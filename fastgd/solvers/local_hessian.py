@@ -100,7 +100,7 @@ class LocalHessian:
             columns = np.arange(size)
             pairs = self._gauge.T[:, :, None] * self._gauge.T[:, None]
             matrix.reshape(k, size, k, size)[:, columns, :, columns] += pairs
-        self._basis, doubtful = factor(matrix)
+        self._basis, doubtful = factor(matrix, rows.source.n_threads)
         self._doubtful = doubtful[:, doubtful[varies].any(axis=0)] if doubtful.size else doubtful
         self.gram, self._is_settled = Gram(matrix, with_flat(self._basis, self._doubtful)), False
         if self.gram.condition > _ILL_CONDITIONED:

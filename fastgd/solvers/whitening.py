@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.kernels.blas import dots, product, serial_blas
+from fastgd.kernels.tiled import inverse_root
 from fastgd.lazy import cached_property
 
 PRODUCT_ROUNDING = 3e-14  # of a column's spread: what a pass cannot tell from its own rounding
@@ -42,15 +43,14 @@ def _sum_of_squares(matrix: np.ndarray) -> float:
     return float(dots(values := matrix.ravel("K"), values))
 
 
-def factor(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def factor(gram: np.ndarray, n_threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """By pivoted Cholesky: a basis, and each doubtful column less its regression on the others."""
     from scipy.linalg import lapack
 
     size = len(gram)
     with serial_blas(size):
-        upper, failed = lapack.dpotrf(gram.T)  # with no pivoting it is twice as fast
-        basis = upper if failed else lapack.dtrtri(upper, overwrite_c=1)[0]
-        if not failed and _sum_of_squares(basis) * _TRUSTED_PIVOT < 1:
+        basis = inverse_root(gram, n_threads)  # with no pivoting it is twice as fast
+        if basis is not None and _sum_of_squares(basis) * _TRUSTED_PIVOT < 1:
             return basis, basis[:, :0]
         lower, pivots, rank, _ = lapack.dpstrf(gram.T, _TRUSTED_PIVOT, 1)
         order, basis = pivots - 1, np.zeros((size, rank))

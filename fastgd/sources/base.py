@@ -55,6 +55,8 @@ class Access(NamedTuple):
     """These two are those of a fit, if the rows are to judge it."""
     n_folds: int = 0
     """How many to draw, for cross-validation, if rows are not given their own."""
+    only_sums: bool = False
+    """Whether it takes only one gradient, for which sparse rows need not be sorted."""
 
 
 class Source(ABC):

@@ -11,6 +11,7 @@ from fastgd.blocks.host import HostBlock
 from fastgd.blocks.moments import Spread
 from fastgd.errors import RowError, not_numbers
 from fastgd.folds import keys_of
+from fastgd.scattered import ScatteredMatrix
 from fastgd.sources import learning
 from fastgd.sources.base import Access, Given, Source
 from fastgd.sources.learning import Learnt
@@ -167,6 +168,7 @@ def open_frame(scan: Scan, given: Given, access: Access) -> Source:
     if access.on_gpu:
         if X is None:
             raise ValueError('device="cuda" takes only a frame of numbers, with no text or dates')
+        X = X.toarray() if isinstance(X, ScatteredMatrix) else X
         source = open_memory(Given(X, **values), access)
         source.names = roles.encoding.feature_names
         return source
@@ -189,12 +191,14 @@ def _columns(frame: Frame, names: Sequence[str]) -> Data:
     return np.column_stack([as_floats(frame.series(name), name) for name in names])
 
 
-def _numbers_in_place(frame: Frame, roles: Roles) -> np.ndarray | None:
+def _numbers_in_place(frame: Frame, roles: Roles) -> np.ndarray | ScatteredMatrix | None:
     is_plain = roles.encoding.columns and roles.encoding.is_numbers and not roles.reading.na
     return frame.in_place(roles.encoding.names) if is_plain else None
 
 
-def _if_complete(X: np.ndarray, beside: Beside, roles: Roles, access: Access) -> Source | None:
+def _if_complete(
+    X: np.ndarray | ScatteredMatrix, beside: Beside, roles: Roles, access: Access
+) -> Source | None:
     """The pass that finds the means, for later gaps, also shows whether there are any now."""
     source = open_memory(Given(X, *beside), access)
     block, source.names = source.block, roles.encoding.feature_names
@@ -213,9 +217,9 @@ def _if_complete(X: np.ndarray, beside: Beside, roles: Roles, access: Access) ->
             spread = spread.beside(block.target_spread())
     if not np.isfinite(spread.mean[: source.n_columns]).all():
         return None
-    n_held = n_held_out(len(X), access.held_out_share)
+    n_held = n_held_out(n := X.shape[0], access.held_out_share)
     encoding = learning.with_means(roles.encoding, spread)[0]
-    learnt = Learnt(encoding, len(X), Census(len(X) - n_held, n_held), {})
+    learnt = Learnt(encoding, n, Census(n - n_held, n_held), {})
     roles.describe(source, learnt, float(spread.variance[source.n_columns :].mean()))
     return source
 

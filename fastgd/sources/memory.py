@@ -24,10 +24,12 @@ from fastgd.blocks.dense import Dense
 from fastgd.blocks.folds import moments_by_fold
 from fastgd.blocks.host import NO_TARGETS, HostBlock
 from fastgd.blocks.samples import Piece, RareFlags, Sample
+from fastgd.blocks.scattered import Scattered
 from fastgd.blocks.sparse import Sparse, canonical_csr
 from fastgd.coded import CodedMatrix
 from fastgd.errors import RowError, needs_extra
 from fastgd.folds import keys_of
+from fastgd.scattered import ScatteredMatrix, lies_apart
 from fastgd.sources.base import Access, Given, Source, T
 from fastgd.sources.sampling import Sampler
 from fastgd.sources.totals import Census
@@ -35,6 +37,7 @@ from fastgd.tables.reading import Reading
 from fastgd.tables.rows import gaps_in
 
 _FEW_COLUMNS, _MOST_COLUMNS = 256, 2048  # whose moments take up 0.5 MB and 34 MB
+_COPIED_SHARE = 0.25
 _FOLD_MOMENT_VALUES, _GIVEN_FOLDS = 2**22, 64  # the first is for all folds together
 
 
@@ -69,7 +72,7 @@ def open_memory(given: Given, access: Access) -> Source:
             from fastgd.blocks.cuda import opening
         block, target = opening.open_block(X, y, sample_weight, offset, target)
     else:
-        matrix = checked_matrix(X)
+        matrix = checked_matrix(X, access.n_threads, not access.only_sums)
         n = matrix.shape[0]
         target, y = target.of(y, n)
         Y, offset = target.read(y, offset, n)
@@ -107,7 +110,7 @@ def as_folds(folds: Data, n_rows: int) -> np.ndarray:
 
 def open_block(X: Data, y: Data, sample_weight: Data, n_threads: int) -> Block:
     """Check shapes and types. NaN is looked for later, and only if a sum is not finite."""
-    X = checked_matrix(X)
+    X = checked_matrix(X, n_threads, must_be_sorted=y is not None)
     Y = None if y is None else as_targets(y, X.shape[0])
     return block_of(X, Y, as_weights(sample_weight, X.shape[0]), n_threads)
 
@@ -118,14 +121,18 @@ def predict(block: Block, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray
     return block.scores(coef, intercept)
 
 
-def checked_matrix(X: Data) -> Matrix:
+def checked_matrix(
+    X: Data, n_threads: int = 1, must_be_sorted: bool = True
+) -> "Matrix | ScatteredMatrix":
     """An array of floats, or a canonical CSR matrix."""
+    if isinstance(X, ScatteredMatrix):
+        return X
     X = as_matrix(X)
-    return canonical_csr(X) if is_sparse(X) else X
+    return canonical_csr(X, n_threads, must_be_sorted) if is_sparse(X) else X
 
 
 def block_of(
-    X: "Matrix | CodedMatrix",
+    X: "Matrix | CodedMatrix | ScatteredMatrix",
     Y: np.ndarray | None,
     weights: np.ndarray | None,
     n_threads: int,
@@ -133,11 +140,14 @@ def block_of(
     folds: np.ndarray | None = None,
 ) -> HostBlock:
     """Of arrays that have been checked."""
+    block: HostBlock
     rest = NO_TARGETS if Y is None else Y, weights, n_threads, offset
-    if isinstance(X, CodedMatrix):
-        block: HostBlock = Coded(X, *rest)
+    if isinstance(X, np.ndarray):
+        block = Scattered(ScatteredMatrix(X.T), *rest) if lies_apart(X) else Dense(X, *rest)
+    elif isinstance(X, ScatteredMatrix):
+        block = Scattered(X, *rest)
     else:
-        block = Dense(X, *rest) if isinstance(X, np.ndarray) else Sparse(X, *rest)
+        block = Coded(X, *rest) if isinstance(X, CodedMatrix) else Sparse(X, *rest)
     block.folds = folds
     return block
 
@@ -183,14 +193,23 @@ def held_out_rows(n_rows: int, share: float, seed: int) -> np.ndarray:
 
 
 def hold_out(block: HostBlock, share: float, seed: int) -> MemorySource:
-    """Random rows are judged by, and the rest fitted. Weights split them, so nothing is copied."""
+    """Random rows are judged by, and the rest fitted.
+
+    Weights split them, so nothing is copied; except a small share, which is then quick to judge by.
+    """
     held = held_out_rows(n := block.n_rows, share, seed)
-    weights = np.ones(n) if block.weights is None else block.weights
-    if not weights[held].any() or not weights[~held].any():
+    weights = None if block.weights is None else block.weights[held]
+    fitted = ~held if block.weights is None else block.weights * ~held
+    if not fitted.any() or (weights is not None and not weights.any()):
         raise ValueError(f"validation={share} of {n} rows leaves none to fit, or none to judge by")
-    source, source.held_out = (
-        MemorySource(block.with_weights(as_weights(weights * mask, n))) for mask in (~held, held)
-    )
+    total = np.count_nonzero(fitted) if weights is None else fitted.sum()
+    source = MemorySource(block.with_weights(fitted * (n / total)))
+    if share <= _COPIED_SHARE:
+        rows = np.flatnonzero(held)
+        judged = block.with_rows(rows).with_weights(as_weights(weights, len(rows)))
+    else:
+        judged = block.with_weights(as_weights(block.reweighted(held * 1.0).weights, n))
+    source.held_out = MemorySource(judged)
     return source
 
 

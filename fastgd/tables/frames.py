@@ -7,6 +7,7 @@ import numpy as np
 
 from fastgd.arrays import Data
 from fastgd.errors import scan_option
+from fastgd.scattered import ScatteredMatrix
 from fastgd.tables.columns import Column
 from fastgd.tables.levels import Vocabulary
 from fastgd.tables.names import Header
@@ -22,7 +23,7 @@ class Frame(Header, ABC):
         """What those columns are, by their types."""
 
     @abstractmethod
-    def in_place(self, names: Sequence[str]) -> np.ndarray | None:
+    def in_place(self, names: Sequence[str]) -> np.ndarray | ScatteredMatrix | None:
         """Those columns as floats, with no copy if possible. None unless they all hold numbers."""
 
     @abstractmethod

@@ -8,6 +8,7 @@ import pandas as pd
 from fastgd.arrays import Data, as_floats, column_names
 from fastgd.errors import RowError
 from fastgd.lazy import cached_property
+from fastgd.scattered import ScatteredMatrix, is_worth_leaving_apart
 from fastgd.tables import objects
 from fastgd.tables.columns import Column
 from fastgd.tables.frames import Frame, unreadable
@@ -66,9 +67,15 @@ class PandasFrame(Frame):
         except (TypeError, NotImplementedError):
             raise unreadable(name, "lists or other nested values") from None
 
-    def in_place(self, names: Sequence[str]) -> np.ndarray | None:
+    def in_place(self, names: Sequence[str]) -> np.ndarray | ScatteredMatrix | None:
         if not all(self._dtypes[name].kind in _NUMBERS for name in names):
             return None
+        if is_worth_leaving_apart(self.n_rows, len(names)) and any(
+            self._dtypes[name] != np.float32 for name in names
+        ):
+            columns = [self._values(Column(name, "number"), Reading()) for name in names]
+            if any(each.dtype != np.float64 or each.flags.forc for each in columns):
+                return ScatteredMatrix(columns)
         places, frame = [self._places[name] for name in names], self._frame
         if places != list(range(len(self.names))):
             is_a_run = places == list(range(places[0], places[-1] + 1))

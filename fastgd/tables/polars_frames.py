@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from fastgd.forks import require_live_polars
+from fastgd.scattered import ScatteredMatrix, is_worth_leaving_apart
 from fastgd.tables import objects, values
 from fastgd.tables.columns import Column
 from fastgd.tables.frames import Frame
@@ -46,13 +47,15 @@ class PolarsFrame(Frame):
 
         return [Column(name, kind(self._columns[name])) for name in names]
 
-    def in_place(self, names: Sequence[str]) -> np.ndarray | None:
+    def in_place(self, names: Sequence[str]) -> np.ndarray | ScatteredMatrix | None:
         columns = [self._columns[name] for name in names]
         dtypes = {each.dtype for each in columns}
         if not all(dtype.is_numeric() or dtype == pl.Boolean for dtype in dtypes):
             return None
         if dtypes not in ({pl.Float32()}, {pl.Float64()}):
             columns = [each.cast(pl.Float64) for each in columns]
+        if dtypes != {pl.Float32()} and is_worth_leaving_apart(self.n_rows, len(columns)):
+            return ScatteredMatrix([each.to_numpy() for each in columns])
         return pl.DataFrame(columns).to_numpy()
 
     def numbers(self, columns: Sequence[Column], reading: Reading) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fastgd.blocks.base import Block
+from fastgd.kernels.active_set import Terms
 from fastgd.penalty import Penalty, Strength
 from fastgd.solvers.problem import Problem
 from fastgd.sources.folds import Folds
@@ -27,6 +28,10 @@ class Ray:
     def at(self, value: float) -> Penalty:
         own = getattr(self.fixed, self.term) + value * self.direction
         return replace(self.fixed, **{self.term: own})
+
+    def terms(self, scale: np.ndarray) -> Terms:
+        """For columns that have been multiplied by `scale`."""
+        return Terms(self.fixed.l2 * scale * scale, self.fixed.l1 * scale, self.direction * scale)
 
     def at_infinity(self, n_columns: int) -> Penalty:
         """It holds the columns on the path as near zero as their bounds allow."""

@@ -8,7 +8,7 @@ from fastgd.blocks.moments import Moments
 from fastgd.kernels import threads
 from fastgd.kernels.active_set import Columns
 from fastgd.kernels.blas import serial_blas
-from fastgd.solvers.paths.active_sets import ActiveSet, terms_of
+from fastgd.solvers.active_sets import ActiveSet
 from fastgd.solvers.paths.base import FOLD_ROUNDING, Follower, Ray, Stretch
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
@@ -97,7 +97,7 @@ class LassoByMoments(_ByMoments):
         matrix, with_y = self._products(self._fitted[fit])
         lower, pivots, rank, _ = lapack.dpstrf(matrix, FOLD_ROUNDING, 1)
         order, lower, everything = pivots - 1, np.tril(lower[:, :rank]), np.arange(len(matrix))
-        X, terms, paths = lower[np.argsort(order)], terms_of(self.ray, self._scale), []
+        X, terms, paths = lower[np.argsort(order)], self.ray.terms(self._scale), []
         X, squares = np.ascontiguousarray(X), np.einsum("jr,jr->j", X, X)
         for own, active in zip(with_y[:, order[:rank]], self._sets[fit], strict=True):
             y = solve_triangular(lower[:rank], own, lower=True, check_finite=False) if rank else own

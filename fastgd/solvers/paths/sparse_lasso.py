@@ -8,7 +8,7 @@ import numpy as np
 
 from fastgd.kernels import threads
 from fastgd.kernels.blas import dots
-from fastgd.kernels.coordinates import SparseColumns, all_pulls, sweep
+from fastgd.kernels.coordinates import SweptColumns, all_pulls, sweep
 from fastgd.kernels.stream import CONSTANT_SPREAD
 from fastgd.solvers.paths.base import FOLD_ROUNDING, Follower, Ray, Stretch, weights_of_fits
 from fastgd.solvers.problem import Problem
@@ -41,7 +41,7 @@ class SparseLasso(Follower):
         squares = seconds - means * means
         squares[squares <= (FOLD_ROUNDING + CONSTANT_SPREAD) * seconds] = 0
         data, coef = (
-            SparseColumns((X.data, X.indices, X.indptr), weights, means, squares),
+            SweptColumns((X.data, X.indices, X.indptr), weights, means, squares),
             self._coefs[fit],
         )
         for value in values:
@@ -55,7 +55,7 @@ class SparseLasso(Follower):
                 results.append(dots((errors - intercept) ** 2, held_out) / held_out.sum())
         return results
 
-    def _solve(self, data: SparseColumns, l1: np.ndarray, coef: np.ndarray) -> bool:
+    def _solve(self, data: SweptColumns, l1: np.ndarray, coef: np.ndarray) -> bool:
         weighted, pulls = data.weights * (self._y - coef @ self._X), np.empty(self._d)
         is_used, varies, n_sweeps, enough = data.weights > 0, data.squares > 0, 0, 100 * _GAP
         while n_sweeps < _MOST_SWEEPS:

@@ -4,26 +4,23 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fastgd.blocks.base import Block
 from fastgd.kernels import threads
 from fastgd.kernels.active_set import Columns, Terms, measure_columns
 from fastgd.kernels.blas import serial_blas
 from fastgd.penalty import Penalty
-from fastgd.solvers.paths.active_sets import ActiveSet, terms_of
+from fastgd.solvers.active_sets import MOST_ACTIVE, MOST_GATHERED, ActiveSet
 from fastgd.solvers.paths.base import FOLD_ROUNDING, Follower, Ray, Stretch, weights_of_fits
 from fastgd.solvers.paths.by_moments import RidgeByMoments
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
+from fastgd.solvers.wide_ridge import row_products
 from fastgd.sources.folds import Folds
 from fastgd.sources.memory import with_other_columns
 
 VALUES_A_CHECK = 10
 _SPARE_COLUMNS = 400  # beside three times the active ones: the rest seldom enter within a check
-_MOST_GATHERED = 2**25  # values, in the copy of the columns that may enter
-_MOST_ACTIVE = 2048
 _PULL_ROUNDING = 1e-9  # of y's spread. It is more than the kernel allows, so the two cannot differ.
 _KERNEL_ROUNDING = 1e-14  # of the largest eigenvalue of the rows' products
-_STRIP_COLUMNS = 2048
 
 
 @dataclass
@@ -50,7 +47,7 @@ class WideLasso(Follower):
         self._block = block = problem.source.block
         self._columns = columns = Preconditioner(problem, problem.spread, 1.0)
         self._scale = columns.varies / np.where(columns.varies, columns.spread, 1)
-        self._terms, self._y = terms_of(ray, self._scale), block.target.astype(np.float64)
+        self._terms, self._y = ray.terms(self._scale), block.target.astype(np.float64)
         self._unweighted = block.with_weights(None)
         fitted, held_out = weights_of_fits(block, self.keys)
         errors = self._y - self._middle(fitted @ self._y)[:, None]
@@ -94,8 +91,8 @@ class WideLasso(Follower):
         block, centre = self._block, self._columns.centre
         chosen = [self._candidates(fit) for fit, _ in work]
         places = np.unique(np.concatenate(chosen))
-        if len(places) * block.n_rows > _MOST_GATHERED or any(
-            len(fit.active.columns) > _MOST_ACTIVE for fit, _ in work
+        if len(places) * block.n_rows > MOST_GATHERED or any(
+            len(fit.active.columns) > MOST_ACTIVE for fit, _ in work
         ):
             return False
         X = block.transposed(places, centre, self._scale)
@@ -157,7 +154,7 @@ class WideRidge(Follower):
         block, d = problem.source.block, problem.source.n_columns
         self._columns = columns = Preconditioner(problem, problem.spread, 1.0)
         self._unweighted, self._inverse = block.with_weights(None), columns.varies / ray.direction
-        products = _row_products(block, columns.centre, np.sqrt(self._inverse))
+        products = row_products(block, columns.centre, np.sqrt(self._inverse))
         with serial_blas(d):
             sizes, turn = np.linalg.eigh(products)
         is_real = sizes > _KERNEL_ROUNDING * sizes[-1]
@@ -177,22 +174,3 @@ class WideRidge(Follower):
         point[:, :-1] *= self._inverse
         point[:, -1] = flat[:, -1]
         return Stretch(self._columns.params(point).reshape(*narrow.shape[:2], -1), losses)
-
-
-def _row_products(block: Block, centre: np.ndarray | None, scale: np.ndarray) -> np.ndarray:
-    """Of the centred, scaled rows with each other."""
-
-    def of_strip(start: int) -> np.ndarray:
-        X = block.transposed(
-            np.arange(start, min(start + _STRIP_COLUMNS, len(scale))), centre, scale
-        )
-        return X.T @ X
-
-    starts, products = range(0, len(scale), _STRIP_COLUMNS), np.zeros((block.n_rows,) * 2)
-    with serial_blas(len(scale)):
-        for first in range(0, len(starts), block.n_threads):
-            for each in threads.mapped(
-                of_strip, starts[first:][: block.n_threads], block.n_threads
-            ):
-                products += each
-    return products

@@ -3,12 +3,9 @@
 import numpy as np
 
 from fastgd.kernels.active_set import Active, Columns, Terms, lasso_path
-from fastgd.solvers.paths.base import Ray
 
-
-def terms_of(ray: Ray, scale: np.ndarray) -> Terms:
-    """For columns that have been multiplied by `scale`."""
-    return Terms(ray.fixed.l2 * scale * scale, ray.fixed.l1 * scale, ray.direction * scale)
+MOST_GATHERED = 2**25  # values, in the copy of the columns that may enter
+MOST_ACTIVE = 2048
 
 
 class ActiveSet:

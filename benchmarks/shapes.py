@@ -1,0 +1,54 @@
+"""Contenders for wide tables, sparse products, and the forms in which people hold their data."""
+
+from importlib import import_module
+
+import numpy as np
+
+import fastgd
+
+_LASSO_TOLS = {"skglm": 1e-6, "celer": 1e-8, "sklearn.linear_model": 1e-6}
+"""The loosest with which each ends within 1e-7 of the optimum, on the benchmarks' tables."""
+
+
+def lasso(X, y, l1, library):
+    """In Fortran order, which the peers prefer. They halve the squared error."""
+    X = np.asfortranarray(X)
+    model = import_module(library).Lasso(alpha=l1 / 2, tol=_LASSO_TOLS[library], max_iter=100_000)
+
+    def run():
+        model.fit(X, y)
+        return model.coef_, model.intercept_
+
+    return run
+
+
+def scipy_gradient(X, y):
+    coef = np.full(X.shape[1], 0.01)
+
+    def run():
+        errors = X @ coef + 1.0 - y
+        slopes = errors @ X * (2 / len(y)), 2 * errors.mean()
+        return errors @ errors / len(y), slopes
+
+    return lambda: run()[0]
+
+
+def sparse_predict(X, y, by_scipy=False):
+    fit = fastgd.solve(X[:2000], y[:2000], l2=1e-3)
+    if by_scipy:
+        return lambda: float((X @ fit.coef + fit.intercept)[-1])
+    return lambda: float(fit.predict(X)[-1])
+
+
+def in_form(X, y, form):
+    """The same fit, of the same numbers held in another way. Its loss is not compared."""
+    options = {"validation": 0.1} if form == "validation" else {}
+    if form == "polars":
+        X = import_module("polars").DataFrame({f"x{j}": column for j, column in enumerate(X.T)})
+    elif form == "mixed pandas":
+        X = import_module("pandas").DataFrame(X).add_prefix("x")
+        X = X.astype(dict.fromkeys(X.columns[1::4], np.float32))
+        X[X.columns[0]] = (X.iloc[:, 0] * 1000).astype(np.int64)
+    elif form == "view":
+        X = np.column_stack([y, X])[:, 1:]
+    return lambda: fastgd.solve(X, y, **options).n_epochs * 0.0

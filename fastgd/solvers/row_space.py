@@ -1,0 +1,52 @@
+"""A start for a smooth loss with l2 on few, long rows.
+
+The optimum is a combination of the rows. Any table whose rows have the same products with each
+other has the same scores there, and the Cholesky factor of those products is a square one.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fastgd.kernels import tiled
+from fastgd.kernels.blas import serial_blas
+from fastgd.penalty import Penalty
+from fastgd.solvers.preconditioner import Preconditioner
+from fastgd.solvers.problem import Problem
+from fastgd.solvers.wide_ridge import row_products
+from fastgd.sources.memory import with_other_columns
+
+_MOST_ROWS = 600  # with more, Newton's steps on the square table cost more than they save
+_FEW_COLUMNS = 512  # which Newton's method takes as they are
+_JITTER = 1e-10  # of the diagonal, so that repeated rows can be factored
+
+
+def suits_row_space(problem: Problem) -> bool:
+    source, penalty, loss = problem.source, problem.penalty, problem.loss
+    is_dense = source.block is not None and not source.is_sparse and source.block.offset is None
+    is_wide = source.n_columns > max(2 * source.n_rows, _FEW_COLUMNS)
+    is_ridge = bool(np.all(penalty.l2)) and not penalty.has_corners
+    is_small = source.n_rows * loss.n_scores <= _MOST_ROWS
+    return is_dense and is_wide and is_ridge and is_small and loss.has_link
+
+
+def start_in_row_space(problem: Problem, solve: Callable[[Problem], np.ndarray]) -> np.ndarray:
+    """Nothing rests on it: the solver that goes on from it measures its own gap."""
+    from scipy.linalg import solve_triangular
+
+    block, columns = problem.source.block, Preconditioner(problem, problem.spread, 1.0)
+    assert block is not None
+    inverse = columns.varies / problem.penalty.l2
+    products = row_products(block, columns.centre, np.sqrt(inverse))
+    products.flat[:: len(products) + 1] += _JITTER * products.diagonal().max()
+    if not tiled.cholesky(products, block.n_threads):
+        return 0 * problem.constant_model()
+    square = with_other_columns(block, lower := np.tril(products))
+    params = solve(replace(problem, source=square, penalty=Penalty(l2=1.0)))
+    with serial_blas(len(lower)):
+        by_row = solve_triangular(lower.T, params[:, :-1].T, check_finite=False).T
+    point = block.with_weights(None).combination(by_row, columns.centre)
+    point[:, :-1] *= inverse
+    point[:, -1] = params[:, -1]
+    return columns.params(point)
