@@ -2,7 +2,7 @@ PYTHON ?= python3
 BASE ?= main
 BIN = .venv/bin
 
-.PHONY: help test test-cuda lint demo notebooks pictures bench bench-quick bench-compare bench-smoke peers gpu
+.PHONY: help test test-cuda lint demo notebooks pictures bench bench-quick bench-compare bench-smoke gate peers gpu
 
 help:  ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{printf "%-14s %s\n", $$1, $$2}'
@@ -54,6 +54,9 @@ bench-smoke: .venv/dev.stamp  ## Check that every benchmark runs
 	FASTGD_BENCH_SHRINK=200 $(BIN)/pytest --quiet benchmarks --benchmark-disable
 	$(BIN)/asv machine --yes
 	FASTGD_BENCH_SHRINK=200 $(BIN)/asv run --python=same --quick --show-stderr --bench 'Auto|Threads|StartUp|Batch'
+
+gate: .venv/dev.stamp  ## Fail if fits take more passes, memory or kernels
+	$(BIN)/python -m benchmarks.gate
 
 .venv/adelie/ready:
 	$(PYTHON) -m venv .venv/adelie

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fastgd.estimators.logistic import LogisticRegression as LogisticRegression
     from fastgd.estimators.regressor import SGDRegressor as SGDRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",

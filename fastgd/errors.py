@@ -1,7 +1,8 @@
 """What fastgd raises and warns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,10 @@ class DivergenceError(ValueError):
     Attributes:
         loss_history: the loss of each epoch so far.
         suggested_rate: a constant rate that is stable on this problem, if one is known.
+        result: from `solve` or `minimize`, the run as far as it got, for `fastgd.plot` to draw.
     """
+
+    result: Any = None
 
     def __init__(
         self,
@@ -43,6 +47,26 @@ class DivergenceError(ValueError):
         super().__init__(message)
         self.loss_history = loss_history
         self.suggested_rate = suggested_rate
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Without the result, which may hold a function that cannot be pickled."""
+        return type(self), (*self.args, self.loss_history, self.suggested_rate)
+
+    @property
+    def path(self) -> np.ndarray | None:
+        """The points that it went through. `solve` keeps them only with `record_path=True`."""
+        return None if self.result is None else self.result.path
+
+
+@contextmanager
+def keeping_result(result: Callable[[], object]) -> Iterator[None]:
+    """Give a `DivergenceError` what the run has reached."""
+    try:
+        yield
+    except DivergenceError as error:
+        with np.errstate(all="ignore"):
+            error.result = result()
+        raise
 
 
 class RowError(ValueError):

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,3 +96,28 @@ def test_coefficients(ax):
     ends = ax.collections[0].get_segments()[0][:, 0]
     np.testing.assert_allclose(ends, [fit.summary().low[1], fit.summary().high[1]])
     assert [text.get_text() for text in ax.texts] == [" collinear"] * 2
+
+
+@pytest.mark.parametrize("method", ["batch", "stochastic"])
+def test_a_diverged_fit_can_be_drawn(method):
+    x = np.linspace(0, 9, 400)
+    options = {"method": method, "learning_rate": 0.5, "record_path": True}
+    with pytest.raises(fastgd.DivergenceError) as caught:
+        fastgd.solve(x, 2 * x + 1, **options)
+    error = caught.value
+    assert not error.result.converged
+    assert np.isfinite(error.path).all()
+    assert np.abs(error.path[-1]).max() > 100
+    if method == "batch":
+        assert len(error.path) == len(error.loss_history) + 1
+        route = fastgd.plot.paths(error, x, 2 * x + 1).lines[0].get_xydata()
+        np.testing.assert_array_equal(route, error.path[:, ::-1])
+
+
+def test_a_diverged_minimum_can_be_drawn():
+    with pytest.raises(fastgd.DivergenceError) as caught:
+        fastgd.minimize(lambda x: x * x, 1.0, learning_rate=1.5)
+    path = caught.value.path
+    assert pickle.loads(pickle.dumps(caught.value)).suggested_rate == caught.value.suggested_rate
+    np.testing.assert_allclose(path, (-2.0) ** np.arange(len(path)), rtol=1e-6)
+    np.testing.assert_array_equal(fastgd.plot.function(caught.value).lines[1].get_xdata(), path)

@@ -13,6 +13,7 @@ from fastgd.api.request import Request, require_no_penalty
 from fastgd.api.starts import starting_params
 from fastgd.api.summary import as_saved
 from fastgd.arrays import is_sparse
+from fastgd.errors import keeping_result
 from fastgd.kernels import threads
 from fastgd.progress import Progress
 from fastgd.solvers.driver import Watcher
@@ -153,7 +154,8 @@ class Job(Request):
                 show_epochs(self._bar) if self.progress else None,
                 saves_state,
             ]
-            finish(run, [each for each in watchers if each])
+            with keeping_result(lambda: self._result(run)):
+                finish(run, [each for each in watchers if each])
         restore_best(state)
         return self._judged(run)
 

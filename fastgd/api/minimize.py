@@ -8,6 +8,7 @@ import numpy as np
 
 from fastgd.api import options, warn
 from fastgd.arrays import Data, as_floats, require_finite
+from fastgd.errors import keeping_result
 from fastgd.progress import Progress
 from fastgd.schedules import LearningRate
 from fastgd.solvers.driver import Watcher, descend
@@ -106,7 +107,7 @@ def minimize(
         )
 
     solver = map(Epochs.of, FunctionDescent(function, start, plan).estimates())
-    with Progress(progress, "step", plan.n_epochs) as bar:
+    with Progress(progress, "step", plan.n_epochs) as bar, keeping_result(result):
         watchers: list[Watcher] = [
             lambda _: "callback" if callback and callback(result()) else None,
             show_epochs(bar),

@@ -38,8 +38,10 @@ _MANY_COMBINATIONS, _STRIP_VALUES = 4, 2**17
 
 def _as_kernels_take_it(X: np.ndarray) -> np.ndarray:
     """Rows may have gaps between them, unless the gaps would fill most cache lines."""
-    if X.ndim == 3 or X.flags.forc:
-        return X if X.ndim == 3 else read_only(X)
+    if X.flags.forc:
+        return read_only(X)
+    if X.ndim == 3:  # the table of a `ScatteredMatrix`
+        return X
     (gap, step), row_bytes = X.strides, X.shape[1] * X.itemsize
     is_by_rows = step == X.itemsize and gap % step == 0 and gap > row_bytes
     if (

@@ -19,6 +19,7 @@ from numba.core.types import Type
 from numba.extending import overload
 
 from fastgd.kernels import threads
+from fastgd.lazy import cached_property
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -52,12 +53,16 @@ class Kernel(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run on the calling thread."""
-        return cast(R, _dispatcher(self._function, False)(*args))
+        return self._serial(*args)
+
+    @cached_property
+    def _serial(self) -> Callable[..., R]:
+        return cast(Callable[..., R], _dispatcher(self._function, False))
 
     def across(self, n_threads: int, *args: P.args, **kwargs: P.kwargs) -> R:
         """Spread the kernel's `prange` over up to `n_threads` threads, when that is safe."""
         if n_threads == 1:
-            return self(*args, **kwargs)
+            return self._serial(*args)
         with threads.pool(n_threads) as granted:
             return cast(R, _dispatcher(self._function, granted)(*args))
 

@@ -133,10 +133,11 @@ def function(results: style.Results, *, ax: Axes | None = None) -> Axes:
 
     if np.size(first.x) == 2:
         return style.finish(
-            _draw_routes(ax, routes, points, heights, np.ravel(first.x)), "x[0]", "x[1]"
+            _draw_routes(ax, routes, points, heights, points[0][-1]), "x[0]", "x[1]"
         )
+    is_mirrored = len(routes) == 1 and first.stop_reason is not None  # to show the far wall too
     (xs,) = _grid_around(
-        np.vstack([*points, 2 * first.x - points[0][:1]]) if len(routes) == 1 else np.vstack(points)
+        np.vstack([*points, 2 * first.x - points[0][:1]] if is_mirrored else points)
     )
     ax.plot(xs, heights(xs[:, None]), color="0.6", label="f")
     _draw_lines(ax, routes, [np.column_stack([route, heights(route)]) for route in points])

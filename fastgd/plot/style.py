@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 
 from fastgd.api.fit import Fit
 from fastgd.api.minimize import Minimum
+from fastgd.errors import DivergenceError
 
-Results = Fit | Minimum | Mapping[str, Fit] | Mapping[str, Minimum]
+Results = Fit | Minimum | DivergenceError | Mapping[str, Fit | Minimum | DivergenceError]
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Markers differ too.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
@@ -25,6 +26,10 @@ class Series(NamedTuple):
 
 def series(results: Results, default_label: str) -> list[Series]:
     labelled = results if isinstance(results, Mapping) else {default_label: results}
+    labelled = {
+        label: each.result if isinstance(each, DivergenceError) else each
+        for label, each in labelled.items()
+    }
     if not labelled or not all(hasattr(result, "loss_history") for result in labelled.values()):
         raise ValueError("pass a result of solve or minimize, or a dict of labelled results")
     return [Series(str(label), labelled[label], *look) for label, *look in looks(labelled)]

@@ -19,6 +19,7 @@ _SETTLED = 1.001  # a rate has one digit, so an eigenvalue that grows less than 
 
 
 def raise_divergence(state: State, rate: float | None, option: str = "learning_rate") -> NoReturn:
+    state.stop_reason, state.loss = None, state.loss_history[-1] if state.loss_history else math.inf
     advice = f"a smaller {option}" if rate is None else f"{option}={rate:g}"
     raise DivergenceError(
         f"the descent diverged in epoch {state.n_epochs}, as the learning rate is too large. "

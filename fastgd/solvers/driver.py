@@ -47,11 +47,16 @@ def descend(
             if estimate and estimate.loss_is_exact
             else None
         )
-        if guard is not None:
-            guard.check(state, len(epochs.losses))
-        if path is not None and plan.batch_size is None:  # smaller steps record themselves
-            for params in epochs.params:
-                path.add(params)
+        n_before = state.n_epochs - len(epochs.losses)
+        try:
+            if guard is not None:
+                guard.check(state, len(epochs.losses))
+        finally:  # the guard forgets any epochs after the one that diverged
+            made = epochs.params[: max(1, state.n_epochs - n_before)]
+            state.params = made[-1]
+            if path is not None and plan.batch_size is None:  # smaller steps record themselves
+                for params in made:
+                    path.add(params)
         if has_converged or state.n_epochs >= plan.n_epochs:
             state.stop_reason = "converged" if has_converged else "max_epochs"
         for watch in watchers:

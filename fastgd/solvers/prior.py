@@ -74,7 +74,10 @@ def add_stored(X: Matrix, weights: np.ndarray | None, stored: np.ndarray) -> Non
         ):
             stored += n if weights is None else weights.sum()
             return
-    length = n if X.flags.c_contiguous else 1 + 2**17 // X.shape[1]
+    if X.flags.c_contiguous:
+        prior.add_stored(read_only(X), weights, stored)
+        return
+    length = 1 + 2**17 // X.shape[1]
     for rows in (slice(start, start + length) for start in range(0, n, length)):
         own = None if weights is None else weights[rows]
         prior.add_stored(read_only(np.ascontiguousarray(X[rows])), own, stored)

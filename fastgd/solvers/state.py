@@ -63,8 +63,10 @@ class Path:
             self.points, self._stride = self.points[::2], 2 * self._stride
 
     def ending_at(self, params: np.ndarray) -> np.ndarray:
+        """Without any that a diverging run has overflowed."""
         ends_there = self._updates % self._stride == 0 and np.array_equal(self.points[-1], params)
-        return np.array(self.points if ends_there else [*self.points, params])
+        points = np.array(self.points if ends_there else [*self.points, params])
+        return points[np.isfinite(points).reshape(len(points), -1).all(axis=1)]
 
 
 @dataclass

@@ -179,7 +179,7 @@ def with_means(encoding: Encoding, spread: Spread) -> tuple[Encoding, np.ndarray
             levels = column.levels if own.all() else list(compress(column.levels, own))
             columns.append(replace(column, levels=levels, shares=spread.mean[span][own].tolist()))
         elif column.mean is None:
-            columns.append(replace(column, mean=float(spread.mean[span.start])))
+            columns.append(column.with_mean(float(spread.mean[span.start])))
         else:
             has_flag = column.has_flag and bool(spread.mean[span.stop - 1] > 0)
             is_kept[span.start + 1 : span.stop] = has_flag

@@ -184,11 +184,13 @@ def n_held_out(n_rows: int, share: float) -> int:
     return max(1, round(share * n_rows)) if share else 0
 
 
+def _drawn_rows(n_rows: int, share: float, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).choice(n_rows, n_held_out(n_rows, share), replace=False)
+
+
 def held_out_rows(n_rows: int, share: float, seed: int) -> np.ndarray:
     held = np.zeros(n_rows, bool)
-    held[np.random.default_rng(seed).choice(n_rows, n_held_out(n_rows, share), replace=False)] = (
-        True
-    )
+    held[_drawn_rows(n_rows, share, seed)] = True
     return held
 
 
@@ -197,18 +199,19 @@ def hold_out(block: HostBlock, share: float, seed: int) -> MemorySource:
 
     Weights split them, so nothing is copied; except a small share, which is then quick to judge by.
     """
-    held = held_out_rows(n := block.n_rows, share, seed)
-    weights = None if block.weights is None else block.weights[held]
-    fitted = ~held if block.weights is None else block.weights * ~held
-    if not fitted.any() or (weights is not None and not weights.any()):
+    rows = np.sort(_drawn_rows(n := block.n_rows, share, seed))
+    weights = None if block.weights is None else block.weights[rows]
+    fitted = np.ones(n) if block.weights is None else block.weights.copy()
+    fitted[rows] = 0
+    total = n - len(rows) if weights is None else fitted.sum()
+    if not total or (weights is not None and not weights.any()):
         raise ValueError(f"validation={share} of {n} rows leaves none to fit, or none to judge by")
-    total = np.count_nonzero(fitted) if weights is None else fitted.sum()
-    source = MemorySource(block.with_weights(fitted * (n / total)))
+    fitted *= n / total
+    source = MemorySource(block.with_weights(fitted))
     if share <= _COPIED_SHARE:
-        rows = np.flatnonzero(held)
         judged = block.with_rows(rows).with_weights(as_weights(weights, len(rows)))
     else:
-        judged = block.with_weights(as_weights(block.reweighted(held * 1.0).weights, n))
+        judged = block.with_weights(as_weights(block.reweighted((fitted == 0) * 1.0).weights, n))
     source.held_out = MemorySource(judged)
     return source
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import accumulate, chain
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -37,6 +38,17 @@ class Column:
     first_year: int | None = 1970
     """Of the hundred that a two-digit year can mean."""
 
+    def as_json(self) -> dict[str, Json]:
+        plain = dict(zip(_FIELDS, _values_of(self), strict=True))
+        plain["levels"], plain["shares"] = list(self.levels), list(self.shares)
+        return plain
+
+    def with_mean(self, mean: float) -> "Column":
+        """For numbers or dates. It is many times quicker than `replace`."""
+        return Column(
+            self.name, self.kind, self.day_format, (), (), mean, self.has_flag, self.first_year
+        )
+
     @property
     def n_features(self) -> int:
         return len(self.levels) if self.kind == "text" else 1 + self.has_flag
@@ -45,7 +57,7 @@ class Column:
     def feature_names(self) -> list[str]:
         if self.kind == "text":
             return [f"{self.name}={level or _GAP}" for level in self.levels]
-        return [self.name, f"{self.name}={_GAP}"][: self.n_features]
+        return [self.name, f"{self.name}={_GAP}"] if self.has_flag else [self.name]
 
     @cached_property
     def _codes(self) -> dict[str, int]:
@@ -69,6 +81,10 @@ class Column:
         return np.einsum("kj,j->k", effects, self._shares)
 
 
+_FIELDS = [field.name for field in fields(Column)]
+_values_of = attrgetter(*_FIELDS)
+
+
 @dataclass(frozen=True, eq=False)
 class Encoding:
     columns: Sequence[Column]
@@ -83,12 +99,10 @@ class Encoding:
         return replace(cls(**saved), columns=[Column(**each) for each in saved["columns"]])
 
     def as_json(self) -> dict[str, Json]:
-        def plain(record: Column | Encoding, names: list[str]) -> dict[str, Json]:
-            values = ((name, getattr(record, name)) for name in names)
-            return {name: list(each) if isinstance(each, tuple) else each for name, each in values}
-
-        own, of_a_column = ([field.name for field in fields(kind)] for kind in (self, Column))
-        return plain(self, own) | {"columns": [plain(each, of_a_column) for each in self.columns]}
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {
+            "columns": [column.as_json() for column in self.columns],
+            "na": list(self.na),
+        }
 
     @cached_property
     def names(self) -> list[str]:

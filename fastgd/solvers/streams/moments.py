@@ -214,7 +214,7 @@ class MomentStream(Stream):
         variance = covariance.diagonal()
         if self.plain_variance is not None:
             variance = np.maximum(variance, self.plain_variance)
-        variance = variance + (0 if rule.fit_intercept else mean[:-1] ** 2)
+        variance = variance if rule.fit_intercept else variance + mean[:-1] ** 2
         prior.prior_l2(variance, self.stored / weight, n, rule.has_classes, pull)
         if self.anchor is not None:
             rows = ANCHOR_ROWS + len(pull)

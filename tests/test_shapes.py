@@ -1,0 +1,154 @@
+"""Wide and squarish tables, which have solvers of their own."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn import linear_model
+
+import fastgd
+from fastgd.kernels import tiled
+from tests.hard_tables import GROUPS, HardTable
+from tests.test_promise import assert_keeps_its_promise, noise
+
+
+def table(n, d, correlation=0.0, spread=0.0, n_effects=10):
+    """`spread` is the orders of magnitude that the columns' scales cover, either way."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, d))
+    for j in range(1, d * bool(correlation)):
+        X[:, j] = correlation * X[:, j - 1] + (1 - correlation**2) ** 0.5 * X[:, j]
+    y = X[:, :: d // n_effects].sum(axis=1) + 4 + rng.standard_normal(n)
+    return (X + 3) * 10 ** rng.uniform(-spread, spread, d), y
+
+
+def objective(X, y, coef, intercept, weights=None, l2=0.0, l1=0.0):
+    loss = np.average((X @ coef + intercept - y) ** 2, weights=weights)
+    return loss + np.sum(l2 * coef**2) + np.sum(l1 * np.abs(coef))
+
+
+@settings(max_examples=60)
+@given(
+    groups=st.lists(st.sampled_from(GROUPS), max_size=2),
+    shape=st.sampled_from([(30, 300), (90, 100), (280, 270)]),
+    seed=st.integers(0, 999),
+    penalty=st.sampled_from([{}, {"l2": 1e-9}, {"l2": 0.1}, {"l1": 0.1}, {"l1": 0.01, "l2": 0.01}]),
+    weighted=st.booleans(),
+)
+def test_generated_wide_tables(groups, shape, seed, penalty, weighted):
+    hard = HardTable.of([*groups, partial(noise, d=shape[1])], shape[0], seed)
+    weights = np.random.default_rng(seed).random(shape[0]) ** 3 if weighted else None
+    assert_keeps_its_promise(hard, hard.X, weights=weights, **penalty)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(
+    ("n", "d", "correlation", "spread"),
+    [
+        (100, 900, 0, 0),
+        (100, 900, 0.9, 2),
+        (1000, 4000, 0, 0),
+        (900, 1000, 0.9, 0),
+        (500, 450, 0, 1),
+    ],
+)
+def test_ridge_is_scikit_learns(n, d, correlation, spread, fit_intercept):
+    X, y = table(n, d, correlation, spread)
+    weights = np.arange(n) % 3
+    X[1], Y = X[2], np.c_[y, X[:, 0] ** 2]
+    fit = fastgd.solve(X, Y, l2=0.01, sample_weight=weights, fit_intercept=fit_intercept)
+    exact = linear_model.Ridge(0.01 * weights.sum(), fit_intercept=fit_intercept, solver="svd")
+    exact.fit(X, Y, weights)
+    assert fit.converged
+    for k, intercept in enumerate(np.broadcast_to(exact.intercept_, 2)):
+        least = objective(X, Y[:, k], exact.coef_[k], intercept, weights, l2=0.01)
+        reached = objective(X, Y[:, k], fit.coef[:, k], fit.intercept[k], weights, l2=0.01)
+        assert reached == pytest.approx(least, rel=1e-8)
+    assert fit.loss == pytest.approx(np.average(((fit.predict(X) - Y) ** 2).mean(1), None, weights))
+
+
+def test_a_wide_ridge_with_an_offset_and_a_penalty_for_each_column():
+    (X, y), l2 = table(60, 400), np.geomspace(1e-3, 10, 400)
+    offset = np.sin(np.arange(60))
+    fit = fastgd.solve(X, y + offset, l2=l2, offset=offset)
+    exact = linear_model.Ridge(60).fit(X / np.sqrt(l2), y)
+    np.testing.assert_allclose(fit.coef, exact.coef_ / np.sqrt(l2), atol=1e-10)
+
+
+@pytest.mark.parametrize("share", [2, 0.3, 0.02])
+@pytest.mark.parametrize(
+    ("n", "d", "correlation"), [(60, 2000, 0), (60, 2000, 0.95), (500, 400, 0), (500, 400, 0.95)]
+)
+def test_the_lasso_meets_its_conditions(n, d, correlation, share):
+    X, y = table(n, d, correlation, spread=0.5)
+    X[:, 1], X[:, 2] = X[:, 0], 7
+    l1 = share * 2 * np.abs((y - y.mean()) @ X).max() / n
+    fit = fastgd.solve(X, y, l1=l1)
+    errors = y - fit.predict(X)
+    pulls, is_used = 2 * errors @ (X - X.mean(axis=0)) / n / l1, fit.coef != 0
+    assert fit.converged
+    assert is_used.any() == (share < 1)
+    assert abs(errors.mean()) < 1e-10
+    np.testing.assert_allclose(pulls[is_used], np.sign(fit.coef[is_used]), atol=1e-7)
+    assert np.abs(pulls).max() < 1 + 1e-7
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_classes_on_few_long_rows(n_classes):
+    X, y = table(80, 1500, 0.9, spread=1)
+    X[1], labels = X[0], np.digitize(y, np.quantile(y, np.arange(1, n_classes) / n_classes))
+    fit = fastgd.solve(X, labels, loss="logistic", l2=0.01)
+    _, slope, level = fastgd.gradient(X, labels, fit.coef, fit.intercept, loss="logistic")
+    slope = slope - np.multiply.outer(X.mean(axis=0), level) + 0.02 * fit.coef
+    assert fit.converged
+    assert fit.n_epochs <= 3
+    assert (slope**2).sum() / 0.04 < 1e-6 * (fit.loss + 0.01 * (fit.coef**2).sum())
+
+
+def test_a_sample_preconditions_thousands_of_correlated_columns():
+    X, y = table(11_000, 2100, 0.98)
+    fit, centred = fastgd.solve(X, y), X - X.mean(axis=0)
+    coef = np.linalg.solve(centred.T @ centred, y @ centred)
+    assert fit.converged
+    assert fit.n_epochs < 60
+    assert fit.loss == pytest.approx(objective(centred, y, coef, y.mean()), rel=1e-8)
+
+
+@pytest.mark.parametrize(("n", "d", "options"), [(500, 3000, {"l2": 0.1}), (1500, 1100, {})])
+def test_threads_change_no_bit(n, d, options):
+    X, y = table(n, d, spread=2)
+    one, *others = (fastgd.solve(X, y, n_threads=count, **options) for count in (1, 2, 5))
+    for other in others:
+        np.testing.assert_array_equal(one.coef, other.coef)
+
+
+@pytest.mark.parametrize("order", ["CC", "CF", "FC", "FF"])
+def test_tiled_products(order):
+    rng = np.random.default_rng(0)
+    a = np.asarray(rng.random((333, 210)), order=order[0])[:, :-9]
+    b, start = np.asarray(rng.random((201, 1234)), order=order[1]), rng.random(333)
+    assert tiled.is_worth_tiling(a, b)
+    np.testing.assert_allclose(tiled.product(a, b, 2, start), a @ b + start[:, None], rtol=1e-13)
+    tiled.add_gram(out := np.ones((333, 333)), a, 2, -2.0)
+    np.testing.assert_allclose(np.tril(out), np.tril(1 - 2 * a @ a.T), rtol=1e-13)
+
+
+@pytest.mark.parametrize("size", [1, 100, 385, 777])
+def test_tiled_factors(size):
+    rows = np.random.default_rng(0).standard_normal((2 * size, size))
+    basis = tiled.inverse_root(matrix := rows.T @ rows, 2)
+    np.testing.assert_allclose(basis.T @ matrix @ basis, np.eye(size), atol=1e-11)
+    matrix[-1, -1] = 0
+    assert tiled.inverse_root(matrix, 2) is None
+
+
+def test_predicting_many_targets():
+    rng = np.random.default_rng(0)
+    X, Y = rng.random((9000, 50)), rng.random((300, 40))
+    fit = fastgd.solve(X[:300], Y)
+    np.testing.assert_allclose(fit.predict(X), X @ fit.coef + fit.intercept, atol=1e-13)
+    X[7000, 3] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 7000, column 3"):
+        fit.predict(X)
