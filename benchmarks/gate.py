@@ -36,7 +36,7 @@ CASES = {
     "wide ridge": (partial(data.raw, 400, 8000), {"l2": 1e-3}),
     "wide lasso": (partial(data.few_effects, 400, 8000), {"l1": 0.1}),
     "sparse": (partial(data.sparse, 50_000, 20_000), {"l2": 1e-4}),
-    "levels": (partial(tables.frame, 50_000, 8, levels=(300, 20), loss="squared"), {}),
+    "levels": (partial(tables.frame, 50_000, 8, levels=(300, 20), loss="squared"), {"y": "y"}),
     "stochastic": (partial(data.raw, 100_000, 20), {"method": "stochastic"}),
     "mini-batch": (partial(data.neighbours, 20_000, 100), {"method": "minibatch"}),
     "cross-validation": (partial(data.few_effects, 50_000, 30), {"l1": "cv"}),

@@ -70,7 +70,7 @@ def main():
         times = ", ".join(f"{who} {time * 1e3:.4g}" for who, time in seconds.items())
         print(f"{name}: {report.ratio(seconds):.1f}x ({times} ms)", flush=True)
         if agrees:
-            report.write(report.read() | {name: seconds})
+            report.record(name, seconds)
         else:
             wrong.append(name)
     if wrong:

@@ -8,6 +8,8 @@ from itertools import groupby
 from pathlib import Path
 from statistics import geometric_mean
 
+from llvmlite.binding import get_host_cpu_name
+
 from benchmarks.cases import CASES
 
 _DOCS = Path(__file__).parents[1] / "docs"
@@ -21,6 +23,8 @@ _PACKAGES = (
     "scikit-learn-intelex",
     "glum",
     "snapml",
+    "skglm",
+    "celer",
     "statsmodels",
     "pyfixest",
     "vowpalwabbit",
@@ -43,10 +47,8 @@ def ratio(seconds):
 
 
 def _hardware():
-    from llvmlite.binding import get_host_cpu_name
-
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES)
-    machine = f"{os.cpu_count()} cores ({get_host_cpu_name()}), {platform.system()}"
+    machine = f"{os.cpu_count()} cores, {platform.system()}"
     return f"{machine}, Python {platform.python_version()}, {versions}."
 
 
@@ -54,12 +56,12 @@ def _time(seconds):
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 
 
-def _table(group, rows):
+def _table(group, rows, cpus):
     lines = [
         f"### {group}",
         "",
-        "| Case | fastgd | Peers | Ratio to the best |",
-        "|---|--:|---|--:|",
+        "| Case | CPU | fastgd | Peers | Ratio to the best |",
+        "|---|---|--:|---|--:|",
     ]
     for label, seconds in rows.items():
         peers = sorted(
@@ -68,6 +70,7 @@ def _table(group, rows):
         shown = f"{ratio(seconds):.{1 + (ratio(seconds) < 1.5)}f}x"
         cells = [
             label,
+            cpus[f"{group} {label}"],
             _time(seconds["fastgd"]),
             ", ".join(f"{name} {_time(time)}" for time, name in peers),
         ]
@@ -105,27 +108,31 @@ def _chart(groups):
 
 
 def read():
-    """The times that the page gives now, by case."""
-    results, group = {}, None
+    """The times that the page gives now, by case; and the CPU on which each was measured."""
+    results, cpus, group = {}, {}, None
     for line in re.search(_BETWEEN_MARKERS, _PAGE.read_text("utf-8"))[0].splitlines():
         if line.startswith("### "):
             group = line[4:]
         elif line.startswith("| ") and not line.startswith("| Case"):
-            label, own, peers, _, *share = line[2:-2].split(" | ")
+            label, cpu, own, peers, _, *share = line[2:-2].split(" | ")
             times = re.findall(r"(.+?) ([\d.e+]+) (m?s)(?:, |$)", f"fastgd {own}, {peers}")
             seconds = {name: float(time) / 1e3 ** (unit == "ms") for name, time, unit in times}
             if share:
                 seconds["read"] = seconds["fastgd"] * float(share[0][:-1]) / 100
-            results[f"{group} {label}"] = seconds
-    return results
+            results[f"{group} {label}"], cpus[f"{group} {label}"] = seconds, cpu
+    return results, cpus
 
 
-def write(results):
+def record(name, seconds):
+    results, cpus = read()
+    results[name], cpus[name] = seconds, get_host_cpu_name()
     measured = (case for case in CASES.values() if case.name in results)
     groups = {
         group: {case.label: results[case.name] for case in cases}
         for group, cases in groupby(measured, lambda case: case.group)
     }
     _chart(groups)
-    text = "\n\n".join([_hardware(), *(_table(group, rows) for group, rows in groups.items())])
+    text = "\n\n".join(
+        [_hardware(), *(_table(group, rows, cpus) for group, rows in groups.items())]
+    )
     _PAGE.write_text(re.sub(_BETWEEN_MARKERS, lambda _: text, _PAGE.read_text("utf-8")), "utf-8")

@@ -13,6 +13,7 @@ from fastgd.plot import style
 _NAMED_PATHS, _DRAWN_PATHS = 7, 300
 _DRAWN_TERMS = 40
 _SPACING = 0.6  # of the gap between two terms, that one term's intervals may take up
+_CLEAR_OF_THE_PATHS = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "fontsize": "small"}
 
 
 def penalties(path: PenaltyPath, *, ax: Axes | None = None) -> Axes:
@@ -34,7 +35,7 @@ def penalties(path: PenaltyPath, *, ax: Axes | None = None) -> Axes:
         ax.set_xscale("symlog", linthresh=positive.min(initial=1))
     y_label = "coefficient per standard deviation" if is_standardised else "coefficient"
     if path.cv_loss is None or path.cv_error is None or path.best is None:
-        return style.finish(ax, path.penalty, y_label)
+        return style.finish(ax, path.penalty, y_label, **_CLEAR_OF_THE_PATHS)
     under = _axes_under(ax)
     low, high = path.cv_loss - path.cv_error, path.cv_loss + path.cv_error
     under.fill_between(path.values, low, high, color="0.85", label="± one standard error")
@@ -45,7 +46,7 @@ def penalties(path: PenaltyPath, *, ax: Axes | None = None) -> Axes:
     if low.min() > 0 and high.max() > 20 * low.min():
         under.set_yscale("log")
     style.finish(under, path.penalty, f"held-out {path.best.loss_function.metric}")
-    return style.finish(ax, "", y_label)
+    return style.finish(ax, "", y_label, **_CLEAR_OF_THE_PATHS)
 
 
 def _axes_under(ax: Axes) -> Axes:

@@ -48,10 +48,10 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def finish(ax: Axes, x_label: str, y_label: str) -> Axes:
+def finish(ax: Axes, x_label: str, y_label: str, **legend: Any) -> Axes:
     """Labels are the user's text, so a $ in one is not mathematics."""
     ax.set_xlabel(x_label, parse_math=False)
     ax.set_ylabel(y_label, parse_math=False)
-    for text in ax.legend(framealpha=0.9).get_texts():
+    for text in ax.legend(framealpha=0.9, **legend).get_texts():
         text.set_parse_math(False)
     return ax
