@@ -1,7 +1,7 @@
 """Fail if a fit takes more of what no clock affects: `python -m benchmarks.gate [--record]`.
 
-For each case it counts the passes over the rows, the peak bytes that NumPy allocates, and the
-kernels that a first fit must compile. `gate.json` holds the counts that are expected.
+For each case it counts the passes over the rows, the epochs, the peak bytes that NumPy allocates,
+and the kernels that a first fit must compile. `gate.json` holds the expected counts.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from fastgd.progress import Progress
 
 _EXPECTED = Path(__file__).with_suffix(".json")
 # As a factor and a sum. Vector widths round differently, and libraries keep a little memory.
-_ALLOWED = {"passes": (1.1, 0), "bytes": (1.15, 200_000), "kernels": (1, 0)}
+_ALLOWED = {"passes": (1.1, 0), "epochs": (1.1, 0), "bytes": (1.15, 200_000), "kernels": (1, 0)}
 
 
 def _drawn(loss, make, n, d):
@@ -52,13 +52,13 @@ def count(name):
     make, options = CASES[name]
     fit = partial(fastgd.solve, *make(), n_threads=2, **options)
     with _counting(_Dispatcher, "compile") as compiled:
-        if not fit().converged:
+        if not (first := fit()).converged:
             raise RuntimeError(f"{name} did not converge")
     with _counting(Progress, "begin_pass") as passes:
         tracemalloc.start()
         fit()
         peak = tracemalloc.get_traced_memory()[1]
-    return {"passes": passes.call_count, "bytes": peak, "kernels": compiled.call_count}
+    return {"passes": passes.call_count, "epochs": first.n_epochs, "bytes": peak, "kernels": compiled.call_count}
 
 
 def _counting(owner, method):

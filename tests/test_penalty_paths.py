@@ -177,7 +177,7 @@ def test_solve_makes_the_paths_choice_without_its_costly_end(loss):
     assert len({getattr(fit, penalty) for fit in fits}) == 1
 
 
-@pytest.mark.parametrize("limit", ["_SPARE_COLUMNS", "_MOST_ACTIVE"])
+@pytest.mark.parametrize("limit", ["_SPARE_COLUMNS", "MOST_ACTIVE"])
 def test_a_wide_lasso_recovers_from_too_few_columns(monkeypatch, limit):
     X, y, folds = table(*SHAPES["wide"])
     path = penalty_path(X, y, values=30, folds=folds)
