@@ -58,7 +58,12 @@ def count(name):
         tracemalloc.start()
         fit()
         peak = tracemalloc.get_traced_memory()[1]
-    return {"passes": passes.call_count, "epochs": first.n_epochs, "bytes": peak, "kernels": compiled.call_count}
+    return {
+        "passes": passes.call_count,
+        "epochs": first.n_epochs,
+        "bytes": peak,
+        "kernels": compiled.call_count,
+    }
 
 
 def _counting(owner, method):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn import linear_model
 
 import fastgd
@@ -152,3 +153,17 @@ def test_predicting_many_targets():
     X[7000, 3] = np.nan
     with pytest.raises(ValueError, match="NaN at row 7000, column 3"):
         fit.predict(X)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_an_elastic_net_that_uses_hundreds_of_columns(is_sparse, fit_intercept):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((900, 2500)) * (rng.random((900, 2500)) < 0.05)
+    y, weights = X @ rng.standard_normal(2500) + 1, rng.random(900) * (np.arange(900) % 7 > 0)
+    options = {"l1": 0.15, "l2": 0.01, "sample_weight": weights, "fit_intercept": fit_intercept}
+    fit = fastgd.solve(sparse.csr_array(X) if is_sparse else X, y, **options)
+    exact = linear_model.ElasticNet(0.085, l1_ratio=15 / 17, fit_intercept=fit_intercept, tol=1e-13)
+    assert (fit.stop_reason, fit.n_epochs) == ("converged", 1)
+    assert np.count_nonzero(fit.coef) > 200
+    np.testing.assert_allclose(fit.coef, exact.fit(X, y, weights).coef_, atol=1e-7)

@@ -95,7 +95,7 @@ class Coded(HostBlock):
         self, coef: np.ndarray, intercept: np.ndarray, centre: np.ndarray | None = None
     ) -> np.ndarray:
         model, k = self._model(coef, intercept, centre)[:2], len(coef)
-        n_threads, n_parts, calls = self._split(self.n_rows, self.row_work * k, 64)
+        n_threads, n_parts, calls = self._split(self.n_rows, self.row_work * k)
         scratch, out = aligned_zeros((n_parts, _TILE_ROWS)), np.empty((k, self.n_rows))
         for bounds in calls:
             coded.score_parts.across(

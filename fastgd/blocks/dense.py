@@ -106,7 +106,7 @@ class Dense(HostBlock):
         X, is_many = self._values, k >= _MANY_SCORES and centre is None
         if is_many and X.ndim == 2 and tiled.is_worth_tiling(coef, X.T):
             return tiled.product(coef, X.T, self.n_threads, intercept)
-        n_threads, n_parts, calls = self._split(n, (d + 1) * k, 64)
+        n_threads, n_parts, calls = self._split(n, (d + 1) * k)
         coef, intercept = self._padded(coef), intercept.astype(np.float64)
         scratch, out = aligned_zeros((n_parts, min(self._tile_height, 1024))), np.empty((k, n))
         model = coef, intercept, None if centre is None else self._padded(centre)
@@ -123,7 +123,7 @@ class Dense(HostBlock):
         centre: np.ndarray | None,
     ) -> np.ndarray:
         n, d, k, height = self.n_rows, self.n_columns, len(Y), self._tile_height
-        n_threads, n_parts, calls = self._split(n, (d + 1) * k, min(64, 2**20 // (d * k)))
+        n_threads, n_parts, calls = self._split(n, (d + 1) * k, 2**20 // (d * k))
         rows, coef = Rows(self._values, Y, self.weights, offset), self._padded(point[:, :d])
         models = Linear(coef, point[:, d].copy(), None if centre is None else self._padded(centre))
         work = aligned_zeros(
@@ -149,7 +149,7 @@ class Dense(HostBlock):
 
     def _softmax_sums(self, point: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
         params, d, height = softmax.to_lanes(point), self.n_columns, softmax.TILE_ROWS
-        most_parts = min(64, 2**20 // params.size)
+        most_parts = 2**20 // params.size
         n_threads, n_parts, calls = self._split(self.n_rows, params.size // 2 + 32, most_parts)
         rows = Rows(self._values, self.target, self.weights, self.offset)
         origin = aligned_zeros((padded(d),))
@@ -213,7 +213,11 @@ class Dense(HostBlock):
             update = update._replace(l1=self._padded(update.l1))
         if (size := min(update.batch_size, order.shape[1])) > 1 or update.passive_aggressive:
             # A shuffled row costs a few cache lines, however short it is.
-            worth = min(size * (rows.X.strides[0] + 128) // _BATCH_PART_BYTES, size // 4, 16)
+            worth = min(
+                size * (rows.X.strides[0] + 128) // _BATCH_PART_BYTES,
+                size // 4,
+                max(16, min(64, size // 1024)),
+            )
             n_parts = 1 if worth < 2 or rows.X.nbytes < 2**21 else 1 << (worth.bit_length() - 1)
             partials = aligned_zeros((n_parts, padded(self.n_columns) + 16))
         n_threads = min(self.n_threads, n_parts)
@@ -226,7 +230,7 @@ class Dense(HostBlock):
         is_all = len(columns) == self.n_columns
         Z, scale = np.empty((len(rows), self.n_columns)), scale.copy()
         scale[columns] = 1
-        n_threads, _, calls = self._split(len(rows), 4 * self.n_columns + 32, 16)
+        n_threads, _, calls = self._split(len(rows), 4 * self.n_columns + 32)
         for bounds in calls:
             predict.gather_centred.across(
                 n_threads, self._in_c_order, rows, bounds, centre, scale, Z
@@ -312,7 +316,7 @@ class Dense(HostBlock):
         n, d, k = self.n_rows if sample is None else len(sample), self.n_columns, len(rows.y)
         length, width = self._gram_shape(k)
         n_threads, n_parts, calls = self._split(
-            n, length * (2 + width // 24), min(32, 2**21 // (length * width))
+            n, length * (2 + width // 24), 2**21 // (length * width)
         )
         if length * width > _LARGE_GRAM:
             n_parts, calls = 1, [bounds[[0, -1]] for bounds in calls]
@@ -362,7 +366,7 @@ class Dense(HostBlock):
 
     def _copy_rows(self, rows: np.ndarray) -> np.ndarray:
         copy = np.empty((len(rows), self.n_columns), self.dtype)
-        n_threads, _, calls = self._split(len(rows), 4 * self.n_columns + 32, 16)
+        n_threads, _, calls = self._split(len(rows), 4 * self.n_columns + 32)
         for bounds in calls:
             predict.copy_rows.across(n_threads, self._values, rows, bounds, copy)
         return copy
@@ -371,7 +375,7 @@ class Dense(HostBlock):
         self, columns: np.ndarray, centre: np.ndarray | None, scale: np.ndarray
     ) -> np.ndarray:
         out, origin = np.empty((len(columns), self.n_rows)), 0 * scale if centre is None else centre
-        n_threads, _, calls = self._split(len(columns), 4 * self.n_rows, 16)
+        n_threads, _, calls = self._split(len(columns), 4 * self.n_rows)
         for bounds in calls:
             predict.copy_columns.across(
                 n_threads, self._values, columns, bounds, origin, scale, out
@@ -383,7 +387,7 @@ class Dense(HostBlock):
             return self._spread_of(self.X)
         X, origin = self._values, aligned_zeros((padded(d := self.n_columns),))
         origin[:d] = self._row(self._heaviest_row())
-        n_threads, n_parts, calls = self._split(self.n_rows, d + 8, min(64, 2**18 // d))
+        n_threads, n_parts, calls = self._split(self.n_rows, d + 8, 2**18 // d)
         sums = aligned_zeros((n_parts, 2, len(origin)))
         for bounds in calls:
             spread_parts.across(n_threads, X, self.weights, bounds, origin, sums)

@@ -22,7 +22,8 @@ from fastgd.losses import Loss, Squared
 
 # Work is counted in values read, never in time, so that the clock changes no bit.
 _CALL_WORK = 2**25
-_PART_WORK = 2**16
+_PART_WORK, _LARGE_PART_WORK = 2**16, 2**20  # the second is for parts past the first few
+_SOME_PARTS, _MOST_PARTS = 16, 64
 _CHUNK_VALUES = 2**16  # for NumPy's temporaries to stay in cache
 _DIRECTIONS_A_PASS = 16
 _COPIED_VALUES = 2**22  # at a time, where a kernel needs its rows to lie together
@@ -197,7 +198,7 @@ class HostBlock(Block):
     def derivatives(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
         if loss.n_scores > 1:
             return super().derivatives(loss, scores)
-        (n_threads, _, calls), n = self._split(self.n_rows, 32, 16), self.n_rows
+        (n_threads, _, calls), n = self._split(self.n_rows, 32), self.n_rows
         out = np.empty((len(scores), padded(n)))
         for own, y, row in zip(scores, self.Y, out, strict=True):
             for bounds in calls:
@@ -261,14 +262,15 @@ class HostBlock(Block):
 
     def _split_by_sums(self, sums_per_part: int, row_work: int) -> Parts:
         """A part must read enough entries to pay for its own sums."""
-        return self._split(self.n_rows, row_work, min(16, self.n_values // (32 * sums_per_part)))
+        return self._split(self.n_rows, row_work, self.n_values // (32 * sums_per_part))
 
-    def _split(self, n_rows: int, row_work: int, most_parts: int) -> Parts:
+    def _split(self, n_rows: int, row_work: int, most_parts: int = _MOST_PARTS) -> Parts:
         """The cuts ignore the thread count, so it cannot change the answer."""
         work = n_rows * row_work
         if work < 4 * _PART_WORK:
             return Parts(1, 1, [np.array([0, n_rows])])
-        n_parts = 1 << (max(2, min(most_parts, work // _PART_WORK, n_rows // 64)).bit_length() - 1)
+        worth = min(work // _PART_WORK, max(_SOME_PARTS, work // _LARGE_PART_WORK), n_rows // 64)
+        n_parts = 1 << (max(2, min(most_parts, worth, _MOST_PARTS)).bit_length() - 1)
         n_calls = -(-work // (4 * _CALL_WORK))
         cuts = np.arange(n_calls * n_parts + 1) * n_rows // (n_calls * n_parts) // 16 * 16
         cuts[-1] = n_rows

@@ -65,7 +65,7 @@ class Sparse(HostBlock):
             return (np.einsum("kj,j->k", used, self.X.data, dtype=np.float64) + intercept)[:, None]
         if self.n_values < _FEW_ENTRIES:
             return np.array([self.X @ w.astype(np.float64) for w in coef]) + intercept[:, None]
-        n_threads, _, calls = self._split(self.n_rows, self.row_work, 64)
+        n_threads, _, calls = self._split(self.n_rows, self.row_work)
         out = np.empty((len(coef), self.n_rows))
         for w, b, own in zip(coef, intercept.tolist(), out, strict=True):
             w = read_only(np.asarray(w, np.float64))
@@ -118,7 +118,7 @@ class Sparse(HostBlock):
         (n, d), kind = self.X.shape, self.X.indices.dtype
         places, indptr = np.full(d, -1, kind), np.zeros(n + 1, kind)
         places[columns] = np.arange(len(columns))
-        n_threads, _, calls = self._split(n, self.row_work, 16)
+        n_threads, _, calls = self._split(n, self.row_work)
         for bounds in calls:
             sparse.count_kept.across(n_threads, self._csr, places, bounds, indptr[1:])
         size = np.cumsum(indptr, out=indptr)[-1]

@@ -15,7 +15,7 @@ from fastgd.solvers import factoring
 from fastgd.solvers.banding import banding
 from fastgd.solvers.conjugate_gradients import conjugate_gradients, while_promising
 from fastgd.solvers.dual_ascent import dual_ascent, suits_dual_ascent
-from fastgd.solvers.hessians import Hessians, can_factor
+from fastgd.solvers.hessians import Hessians, can_factor, hard_columns
 from fastgd.solvers.lbfgs import quasi_newton
 from fastgd.solvers.least_squares import least_squares
 from fastgd.solvers.local_hessian import can_factor_hessian, hessian_cost
@@ -35,6 +35,7 @@ _FEW = 512  # parameters, which are factored in milliseconds however cheap a pas
 _FEW_TO_FACTOR = 64  # columns, whose moments are quicker to take than anything else
 _FEW_WIDE_PASSES = 20  # conjugate gradients would take no fewer on a wide table
 _FEW_TO_CHOOSE_FROM, _SQUARISH = 256, 6  # past these columns and under these rows for each
+_DEAR_HESSIAN = 40  # passes. With fewer, L-BFGS seldom finishes in time.
 _SPARSE_PATIENCE = 200  # steps of L-BFGS, before a sparse lasso turns to working sets
 _MOST_EPOCHS = 1000
 _ROUNDING_AT_CORNERS = 1e-10  # of the objective: with no tolerance, a gap that is not worth closing
@@ -105,6 +106,9 @@ def _smooth(
             steps = quasi_newton(problem, hessians.nth(0), params)
             params = yield from _follow(islice(steps, _SPARSE_PATIENCE), params)
         params = yield from working_sets(problem, partial(_exactly, rule), params, rule)
+    if is_cheap and _may_need_no_hessian(problem):
+        steps = quasi_newton(problem, hard_columns(problem), params)
+        params = yield from _follow(islice(steps, int(hessian_cost(problem))), params)
     if not is_cheap or problem.is_quadratic:
         for hessian, patience in hessians.approximate():
             if problem.is_quadratic:
@@ -119,6 +123,14 @@ def _smooth(
         yield from newton(problem, params, rule)
     elif is_squared and (exact := hessians.exact()):
         yield least_squares(problem, exact, params)
+
+
+def _may_need_no_hessian(problem: Problem) -> bool:
+    """With l2 the gradient bounds the gap, so L-BFGS gets as long as one Hessian would take."""
+    source, penalty = problem.source, problem.penalty
+    is_dense = source.block is not None and not source.is_sparse and problem.loss.has_link
+    is_ridge = penalty.has_l2 and bool(np.all(penalty.l2)) and not penalty.has_corners
+    return is_dense and is_ridge and hessian_cost(problem) > _DEAR_HESSIAN and not problem.sample
 
 
 def _wide_ridge(

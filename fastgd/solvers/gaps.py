@@ -39,23 +39,24 @@ class GradientBound:
             self._directions = np.hstack(hessian.gram.whitening[:2])
 
     def at(self, here: Evaluation) -> np.ndarray:
-        """An l1 term gives a second bound.
+        """An l1 term gives a second bound."""
+        penalty, shape = self._hessian.problem.parameter_penalty, (len(here.objective), -1)
+        slope = penalty.least_slope(here.point.reshape(shape), here.gradient.reshape(shape))
+        gap = self(slope.reshape(here.point.shape))
+        return np.fmin(gap, self.by_tangent(here, slope)) if penalty.has_l1 else gap
 
-        The loss lies above its tangent, and the optimum's l1 term is at most the objective.
+    def by_tangent(self, here: Evaluation, slope: np.ndarray) -> np.ndarray:
+        """The loss lies above its tangent, and the optimum's l1 term is at most the objective.
+
+        `slope` is the least subgradient, with a row for each objective.
         """
-        problem = self._hessian.problem
-        penalty, shape = problem.parameter_penalty, (len(here.objective), -1)
-        point, gradient, l1 = here.point.reshape(shape), here.gradient.reshape(shape), penalty.l1
-        gap = self((slope := penalty.least_slope(point, gradient)).reshape(here.point.shape))
-        if not penalty.has_l1:
-            return gap
+        point, gradient = here.point.reshape(slope.shape), here.gradient.reshape(slope.shape)
+        l1 = self._hessian.problem.parameter_penalty.l1
         is_pulled = (l1 > 0) & (slope != 0)
         overshoot = np.max(np.abs(gradient) / l1 - 1, axis=1, where=is_pulled, initial=0)
-        tangent = (
-            dots(point * is_pulled, gradient + l1 * np.sign(point)) + overshoot * here.objective
-        )
+        tangent = dots(point * is_pulled, gradient + l1 * np.sign(point))
         rest = self((slope * (l1 == 0)).reshape(here.point.shape))
-        return np.fmin(gap, tangent + rest)
+        return tangent + overshoot * here.objective + rest
 
     def __call__(self, gradient: np.ndarray) -> np.ndarray:
         hessian, problem = self._hessian, self._hessian.problem

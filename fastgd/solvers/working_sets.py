@@ -13,6 +13,8 @@ from fastgd.solvers.stopping import StoppingRule
 _FIRST_SIZE = 64
 _MAX_SIZE = 2560  # columns that take about a second to solve for
 _INNER_STEPS, INNER_TOL = 100, 0.01  # the second is a share of the tolerance
+_ROUGH = 1e-2  # of what the chosen columns seemed to have to gain
+_FAR_OFF = 1e3  # tolerances
 _GRADIENT_ROUNDING = 1e-28  # of the objective, as a gap
 
 
@@ -42,8 +44,14 @@ def working_sets(
         rank = np.where(is_used, -np.inf, -excess.max(axis=0))
         chosen = np.sort(np.argpartition(rank, size)[:size])
         own = np.append(chosen, d)
+        # While many columns are still missing, an exact answer on these would be wasted.
+        missed = (
+            (np.maximum(excess[:, chosen], 0) ** 2).reshape(len(here.objective), -1).sum(axis=1)
+        )
+        rough = _ROUGH * missed / 4 * (missed > _FAR_OFF * rule.allowed(here.objective))
         for inner in islice(solve(problem.with_columns(chosen), params[:, own]), _INNER_STEPS):
             params[:, own] = inner.params
-            if (inner.gap <= INNER_TOL * rule.allowed(inner.objective)).all():
+            is_exact = inner.gap <= INNER_TOL * rule.allowed(inner.objective)
+            if (is_exact | (inner.decrement < rough)).all():
                 break
         here = problem.evaluate(hessian.point(params), hessian.centre)
