@@ -62,6 +62,11 @@ def written_out(frame, weights=None):
     return pd.DataFrame(columns).astype(float)
 
 
+def to_excel(frame, path):
+    pytest.importorskip("python_calamine")
+    frame.to_excel(path, index=False)
+
+
 def saved(suffix, write):
     def as_table(frame, folder):
         write(frame, path := folder / f"table.{suffix}")
@@ -87,7 +92,7 @@ KINDS = {
     "CSV": saved("csv", lambda frame, path: frame.to_csv(path, index=False)),
     "Parquet": saved("parquet", lambda frame, path: frame.to_parquet(path, row_group_size=150)),
     "Feather": saved("feather", lambda frame, path: frame.to_feather(path, chunksize=150)),
-    "Excel": saved("xlsx", lambda frame, path: frame.to_excel(path, index=False)),
+    "Excel": saved("xlsx", to_excel),
     "JSON lines": saved(
         "jsonl",
         lambda frame, path: frame.to_json(

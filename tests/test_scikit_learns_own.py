@@ -71,6 +71,7 @@ EXPECTED_FAILURES = {
 
 
 @pytest.mark.parametrize(("name", "n_tests"), [("SGDRegressor", 71), ("SGDClassifier", 129)])
+@pytest.mark.beside_scikit_learn
 def test_only_the_expected_ones_fail(shared, tmp_path, name, n_tests):
     options = ["-p", "swap_sgd", "-p", "no:cacheprovider", "--junitxml", "report.xml"]
     options += ["--pyargs", "sklearn.linear_model.tests.test_sgd"]

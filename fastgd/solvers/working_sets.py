@@ -24,7 +24,8 @@ def working_sets(
     """Returns the parameters that it has reached if too many columns turn out to be needed."""
     hessian = Preconditioner(problem, problem.spread, problem.curvature)
     here = problem.evaluate_start(hessian.point(params), hessian.centre)
-    d, size, chosen, inner = problem.source.n_columns, 0, np.arange(0), None
+    n, d = problem.source.n_rows, problem.source.n_columns
+    size, chosen, inner = 0, np.arange(0), None
     while True:
         # How far each scaled gradient is past the penalty that holds its coefficient at zero.
         below, above = problem.penalty.slopes(here.point[:, :-1], here.gradient[:, :-1])
@@ -38,8 +39,11 @@ def working_sets(
             decrement = inner.decrement + np.maximum(worst, 0) ** 2 / 4
             yield problem.estimate(params, here.objective, gap, decrement)
         is_used = params[:, :-1].any(axis=0)
-        size = max(_FIRST_SIZE, 2 * int(is_used.sum()), size + size // 8)
-        if size > min(_MAX_SIZE // problem.loss.n_scores, d // 2):
+        n_used = int(is_used.sum())
+        # More columns than rows would be collinear, which is far slower to factor.
+        wanted = min(2 * n_used, max(n - n // 8, n_used + n_used // 8))
+        size = max(_FIRST_SIZE, wanted, size + size // 16)
+        if size > min(_MAX_SIZE // problem.loss.n_scores, d // 2 if n > d else d - d // 4):
             return params
         rank = np.where(is_used, -np.inf, -excess.max(axis=0))
         chosen = np.sort(np.argpartition(rank, size)[:size])
