@@ -22,6 +22,7 @@ Matrix: TypeAlias = "np.ndarray | csr_array"
 NO_TARGET = "y is missing: pass the values to predict"
 NO_WEIGHT = "sample_weight is zero for every row: at least one weight must be above zero"
 
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _FRAMES = {
     "pandas": ["DataFrame"],
     "polars": ["DataFrame", "LazyFrame"],
@@ -30,6 +31,8 @@ _FRAMES = {
 
 
 def is_sparse(X: object) -> bool:
+    if type(X) is np.ndarray:
+        return False
     sparse = sys.modules.get("scipy.sparse")  # a user who never imported it has no such matrix
     return sparse is not None and bool(sparse.issparse(X))
 
@@ -51,7 +54,7 @@ def is_cuda(X: object) -> bool:
 
 def to_host(values: Data) -> Data:
     """A NumPy copy of a GPU array. Anything else is left as it is."""
-    if not is_cuda(values):
+    if type(values).__module__.startswith("pandas") or not is_cuda(values):  # it is slow to ask
         return values
     if hasattr(values, "copy_to_host"):
         return values.copy_to_host()
@@ -60,6 +63,8 @@ def to_host(values: Data) -> Data:
 
 def frame_library(X: object) -> str | None:
     """The name of the one whose dataframe X is, if it is one in main memory."""
+    if type(X) is np.ndarray:
+        return None
     for library, names in _FRAMES.items():
         if module := sys.modules.get(library):
             kinds = tuple(getattr(module, name, ()) for name in names)  # it may be half imported
@@ -82,7 +87,8 @@ def column_names(X: Data) -> tuple[str, ...] | None:
     """The labels of a dataframe, as text."""
     if not hasattr(type(X), "columns"):
         return None
-    names = tuple(map(str, X.column_names if frame_library(X) == "pyarrow" else X.columns))
+    labels = X.column_names if frame_library(X) == "pyarrow" else X.columns
+    names = tuple(map(str, labels.tolist() if hasattr(labels, "tolist") else labels))
     if len(set(names)) < len(names):
         raise ValueError(
             f"X has more than one column named {Counter(names).most_common(1)[0][0]!r}"
@@ -92,6 +98,8 @@ def column_names(X: Data) -> tuple[str, ...] | None:
 
 def named_columns(given: Data, present: Collection[str] | None, option: str) -> list[str]:
     """The columns that an option names, or none if it holds values of its own."""
+    if given is None:
+        return []
     names = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(name, str) for name in names):
         return []
@@ -120,6 +128,8 @@ def require_fitted_columns(present: Iterable[str], names: Sequence[str]) -> None
 
 def as_floats(values: Data, name: str) -> np.ndarray:
     """A float32 or float64 array; the same memory, if it is one already."""
+    if type(values) is np.ndarray and values.dtype in _FLOATS and values.flags.aligned:
+        return values
     if isinstance(values, str | os.PathLike):
         raise ValueError(f"{name} must be numbers, not {values!r}. To read files, use fastgd.scan")
     if is_sparse(values):
@@ -128,15 +138,13 @@ def as_floats(values: Data, name: str) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
-        is_typed = hasattr(values, "dtypes") or hasattr(values, "dtype")
+        is_typed = hasattr(type(values), "dtypes") or hasattr(values, "dtype")
         array = (
             _from_frame(values) if is_typed and hasattr(values, "to_numpy") else np.asarray(values)
         )
         if array.dtype.kind not in "fiubO":
             raise TypeError(f"it holds {array.dtype.name}")
-        if array.dtype.char in "fd" and array.dtype.isnative and array.flags.aligned:
-            return array
-        return array.astype(np.float64)
+        return array if array.dtype in _FLOATS and array.flags.aligned else array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
 
@@ -144,7 +152,7 @@ def as_floats(values: Data, name: str) -> np.ndarray:
 def _from_frame(frame: Data) -> np.ndarray:
     if type(frame).__module__.startswith("polars"):
         require_live_polars()
-    dtypes = list(frame.dtypes) if hasattr(frame, "columns") else [frame.dtype]
+    dtypes = list(frame.dtypes) if hasattr(type(frame), "columns") else [frame.dtype]
     for dtype in set(dtypes):
         if not _is_numeric(dtype):
             where = (

@@ -30,6 +30,11 @@ class Penalty:
         self.has_bounds = _is_set(self.lower > -math.inf) or _is_set(self.upper < math.inf)
         self.has_corners = self.has_l1 or self.has_bounds
 
+    @property
+    def is_ridge(self) -> bool:
+        """Whether every column has some l2, and none has a corner."""
+        return self.has_l2 and not self.has_corners and bool(np.all(self.l2))
+
     def value(self, params: np.ndarray) -> np.ndarray | float:
         """For each row of parameters. Their last, the intercept, is free."""
         coef = params[..., :-1]
@@ -55,6 +60,8 @@ class Penalty:
         )
 
     def of_columns(self, columns: np.ndarray) -> "Penalty":
+        if np.ndarray not in map(type, (self.l2, self.l1, self.lower, self.upper)):
+            return self
         return self._each(lambda s, _: s[columns] if isinstance(s, np.ndarray) else s)
 
     def of_parameters(self, n_columns: int, n_rows: int = 1) -> "Penalty":
@@ -63,10 +70,10 @@ class Penalty:
 
     def scaled(self, unit: np.ndarray) -> "Penalty":
         """On w / unit. Where the unit is zero, nothing is left of it."""
-        lower, upper = (
-            np.divide(bound, unit, out=np.full(len(unit), free), where=unit > 0)
-            for bound, free in ((self.lower, -math.inf), (self.upper, math.inf))
-        )
+        lower, upper = np.full(len(unit), -math.inf), np.full(len(unit), math.inf)
+        if self.has_bounds:
+            np.divide(self.lower, unit, out=lower, where=unit > 0)
+            np.divide(self.upper, unit, out=upper, where=unit > 0)
         return Penalty(self.l2 * unit * unit, self.l1 * unit, lower, upper)
 
     def slopes(self, w: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -97,4 +104,4 @@ class Penalty:
 
 
 def _is_set(strength: Strength) -> bool:
-    return bool(strength.any() if isinstance(strength, np.ndarray) else strength)
+    return bool(np.count_nonzero(strength) if isinstance(strength, np.ndarray) else strength)

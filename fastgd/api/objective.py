@@ -95,7 +95,6 @@ class PenaltyOptions(NamedTuple):
         l2, l1, lower, upper = self
         if type(l2) is type(l1) is float and l2 == l1 == 0 and lower is upper is None:
             return NO_PENALTY  # the default, whose checks would be felt on a small table
-            return NO_PENALTY
         is_uniform = all(isinstance(each, str) or not hasattr(each, "__len__") for each in self)
         return self.on(1, None) if is_uniform else None
 

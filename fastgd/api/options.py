@@ -19,13 +19,13 @@ SAMPLINGS = ("shuffle", "replacement", "cyclic")
 
 
 def one_of(name: str, value: object, choices: Sequence[Choice]) -> Choice:
-    if not isinstance(value, str | None) or value not in choices:
+    if not (value is None or isinstance(value, str)) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
     return cast(Choice, value)
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | Integral) or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}")
     return int(value)
 
@@ -67,13 +67,14 @@ def make_plan(
     seed: int | None = 0,
     watched: bool = False,
 ) -> Plan:
-    if is_amount(learning_rate) and learning_rate:
+    if not (callable(learning_rate) or _is_auto(learning_rate)):
+        if not (is_amount(learning_rate) and learning_rate):
+            raise ValueError(
+                'learning_rate must be "auto", a number above 0 or a schedule; '
+                f"got {learning_rate!r}"
+            )
         learning_rate = amount("learning_rate", learning_rate)
-    elif not callable(learning_rate) and not _is_auto(learning_rate):
-        raise ValueError(
-            f'learning_rate must be "auto", a number above 0 or a schedule; got {learning_rate!r}'
-        )
-    if not (tol is None or is_amount(tol) or _is_auto(tol)):
+    if not (tol is None or _is_auto(tol) or is_amount(tol)):
         raise ValueError(f'tol must be "auto", None or a number, zero or more; got {tol!r}')
     seed = int(np.random.default_rng().integers(2**63)) if seed is None else seed
     sampler = Sampler(one_of("sampling", sampling, SAMPLINGS), whole_number("seed", seed, least=0))

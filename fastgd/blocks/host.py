@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import add
 from typing import NamedTuple
 
@@ -266,13 +266,18 @@ class HostBlock(Block):
 
     def _split(self, n_rows: int, row_work: int, most_parts: int = _MOST_PARTS) -> Parts:
         """The cuts ignore the thread count, so it cannot change the answer."""
-        work = n_rows * row_work
-        if work < 4 * _PART_WORK:
-            return Parts(1, 1, [np.array([0, n_rows])])
-        worth = min(work // _PART_WORK, max(_SOME_PARTS, work // _LARGE_PART_WORK), n_rows // 64)
-        n_parts = 1 << (max(2, min(most_parts, worth, _MOST_PARTS)).bit_length() - 1)
-        n_calls = -(-work // (4 * _CALL_WORK))
-        cuts = np.arange(n_calls * n_parts + 1) * n_rows // (n_calls * n_parts) // 16 * 16
-        cuts[-1] = n_rows
-        calls = [cuts[c * n_parts : (c + 1) * n_parts + 1] for c in range(n_calls)]
-        return Parts(self.n_threads, n_parts, calls)
+        n_parts, calls = _cuts(n_rows, row_work, most_parts)
+        return Parts(self.n_threads if n_parts > 1 else 1, n_parts, calls)
+
+
+@lru_cache(64)  # every pass of a fit asks for the same ones
+def _cuts(n_rows: int, row_work: int, most_parts: int) -> tuple[int, list[np.ndarray]]:
+    work = n_rows * row_work
+    if work < 4 * _PART_WORK:
+        return 1, [np.array([0, n_rows])]
+    worth = min(work // _PART_WORK, max(_SOME_PARTS, work // _LARGE_PART_WORK), n_rows // 64)
+    n_parts = 1 << (max(2, min(most_parts, worth, _MOST_PARTS)).bit_length() - 1)
+    n_calls = -(-work // (4 * _CALL_WORK))
+    cuts = np.arange(n_calls * n_parts + 1) * n_rows // (n_calls * n_parts) // 16 * 16
+    cuts[-1] = n_rows
+    return n_parts, [cuts[c * n_parts : (c + 1) * n_parts + 1] for c in range(n_calls)]

@@ -113,13 +113,16 @@ class Moments(Spread):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each target's MSE and its gradient, at no pass over the rows."""
         d = self.n_columns
-        coef, offset = point[:, :d], self.mean[:d] if centre is None else self.mean[:d] - centre
-        with_x = product(coef, self.covariance[:d]) - self.covariance[d:]
-        variance = dots(coef, with_x - self.covariance[d:]) + self.variance[d:]
-        bias = dots(coef, offset) + point[:, d] - self.mean[d:]
-        gradient = np.empty_like(point)
-        gradient[:, :d], gradient[:, d] = with_x + bias[:, None] * offset, bias
-        return np.maximum(variance, 0) + bias * bias, 2 * gradient
+        coef, with_y, gradient = point[:, :d], self.covariance[d:], np.empty_like(point)
+        with_x = np.subtract(product(coef, self.covariance[:d]), with_y, out=gradient[:, :d])
+        variance = dots(coef, with_x - with_y) + self.variance[d:]
+        bias = point[:, d] - self.mean[d:]
+        offset = self.mean[:d] if centre is None else self.mean[:d] - centre
+        if np.count_nonzero(offset):  # solvers mostly work about the mean
+            bias += dots(coef, offset)
+            with_x += bias[:, None] * offset
+        gradient[:, d] = bias
+        return np.maximum(variance, 0) + bias * bias, gradient + gradient
 
 
 def in_strips(start: int, stop: int, width: int) -> Iterator[slice]:

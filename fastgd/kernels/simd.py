@@ -4,6 +4,7 @@ Vectors support `+`, `-`, `*` and `/`, with each other and with scalars, and `ve
 and stores take a contiguous array and a flat index, and check no bounds.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -37,9 +38,9 @@ Intrinsic = tuple[Signature, Callable[..., ir.Value]]
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> np.ndarray:
     """Zeros that start on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % LINE_BYTES)
+    raw = np.zeros(math.prod(shape) + LINE_BYTES // 4, dtype)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # far quicker than raw.ctypes
+    return np.ndarray(shape, dtype, raw, -address % LINE_BYTES)
 
 
 def padded(length: int) -> int:

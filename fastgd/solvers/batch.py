@@ -18,7 +18,7 @@ from fastgd.solvers.dual_ascent import dual_ascent, suits_dual_ascent
 from fastgd.solvers.hessians import Hessians, can_factor, hard_columns
 from fastgd.solvers.lbfgs import quasi_newton
 from fastgd.solvers.least_squares import least_squares
-from fastgd.solvers.local_hessian import can_factor_hessian, hessian_cost
+from fastgd.solvers.local_hessian import FEW_PARAMETERS, can_factor_hessian, hessian_cost
 from fastgd.solvers.newton import newton
 from fastgd.solvers.problem import Problem, Solve
 from fastgd.solvers.row_space import start_in_row_space, suits_row_space
@@ -27,14 +27,11 @@ from fastgd.solvers.state import Estimate, Tol
 from fastgd.solvers.stopping import StoppingRule, default_tol
 from fastgd.solvers.wide_lasso import suits_wide_lasso, wide_lasso
 from fastgd.solvers.wide_ridge import passes_to_solve, suits_wide_ridge, wide_ridge, within_the_rows
-from fastgd.solvers.working_sets import INNER_TOL, working_sets
+from fastgd.solvers.working_sets import INNER_TOL, is_squarish, working_sets
 
 _AFFORDABLE = 100  # passes that the moments may cost, for a lasso or for each of Newton's steps
 _FEW_PASSES = 15  # on levels, that many steps of L-BFGS save more Hessians than they cost
-_FEW = 512  # parameters, which are factored in milliseconds however cheap a pass is
-_FEW_TO_FACTOR = 64  # columns, whose moments are quicker to take than anything else
 _FEW_WIDE_PASSES = 20  # conjugate gradients would take no fewer on a wide table
-_FEW_TO_CHOOSE_FROM, _SQUARISH = 256, 6  # past these columns and under these rows for each
 _DEAR_HESSIAN = 40  # passes. With fewer, L-BFGS seldom finishes in time.
 _SPARSE_PATIENCE = 200  # steps of L-BFGS, before a sparse lasso turns to working sets
 _MOST_EPOCHS = 1000
@@ -81,7 +78,7 @@ def has_cheap_hessian(problem: Problem) -> bool:
     affordable = _FEW_PASSES if source.level_groups and source.block else _AFFORDABLE
     return can_factor_hessian(problem) and (
         hessian_cost(problem) < affordable
-        or problem.loss.n_scores * (source.n_columns + 1) <= _FEW
+        or problem.loss.n_scores * (source.n_columns + 1) <= FEW_PARAMETERS
         or (not source.level_groups and problem.sample is not None)
     )
 
@@ -91,17 +88,13 @@ def _smooth(
 ) -> Iterator[Estimate]:
     source, is_squared = problem.source, problem.loss.is_squared
     is_cheap = has_cheap_hessian(problem)
-    is_wide = source.block is not None and (
-        source.n_columns > source.n_rows
-        or (source.n_columns > _FEW_TO_CHOOSE_FROM and source.n_rows < _SQUARISH * source.n_columns)
-    )
-    if suits_wide_ridge(problem) and source.n_columns > _FEW_TO_FACTOR:
+    if suits_wide_ridge(problem):
         params = yield from _wide_ridge(problem, params, rule)
     if suits_wide_lasso(problem) and not params[:, :-1].any():
         params = yield from wide_lasso(problem)
     if suits_row_space(problem) and not params[:, :-1].any():
         params = start_in_row_space(problem, _closely)
-    if problem.penalty.has_corners and (is_wide or not is_cheap):
+    if problem.penalty.has_corners and (is_squarish(problem) or not is_cheap):
         if source.is_sparse and not is_cheap:  # a pass costs little beside factoring
             steps = quasi_newton(problem, hessians.nth(0), params)
             params = yield from _follow(islice(steps, _SPARSE_PATIENCE), params)
@@ -127,10 +120,10 @@ def _smooth(
 
 def _may_need_no_hessian(problem: Problem) -> bool:
     """With l2 the gradient bounds the gap, so L-BFGS gets as long as one Hessian would take."""
-    source, penalty = problem.source, problem.penalty
-    is_dense = source.block is not None and not source.is_sparse and problem.loss.has_link
-    is_ridge = penalty.has_l2 and bool(np.all(penalty.l2)) and not penalty.has_corners
-    return is_dense and is_ridge and hessian_cost(problem) > _DEAR_HESSIAN and not problem.sample
+    if not (problem.loss.has_link and problem.penalty.is_ridge):
+        return False
+    is_dense = problem.source.block is not None and not problem.source.is_sparse
+    return is_dense and hessian_cost(problem) > _DEAR_HESSIAN and not problem.sample
 
 
 def _wide_ridge(

@@ -11,10 +11,10 @@ import numpy as np
 from fastgd.blocks.host import HostBlock
 from fastgd.kernels.dual import dual_sweep
 from fastgd.losses.hinge import Hinge
+from fastgd.solvers.local_hessian import FEW_PARAMETERS
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.state import Estimate
 
-_FEW_COLUMNS = 512  # with so few, Newton's steps cost less than the sweeps that they save
 _SWEEPS_AN_EPOCH = 20  # judging an epoch takes two passes, and most sweeps visit few rows
 _MOST_EPOCHS = 200  # it crawls on raw columns that are alike, where rounding the corner does not
 _INTERCEPT_SHARE = 0.02  # of a typical row's size: more would tie all rows together
@@ -27,9 +27,8 @@ def suits_dual_ascent(problem: Problem) -> bool:
         problem.loss == Hinge()
         and isinstance(source.block, HostBlock)
         and (source.is_sparse or source.n_columns > source.n_rows)
-        and source.n_columns > _FEW_COLUMNS
-        and not penalty.has_corners
-        and bool(np.all(penalty.l2))
+        and source.n_columns > FEW_PARAMETERS
+        and penalty.is_ridge
     )
 
 

@@ -30,6 +30,7 @@ _ROUGHLY_THE_SAME = 1e-6  # the same, once saturated rows have left the Hessian 
 _WEAK = 1e6  # times less curvature than the typical one. Saturated rows have a thousandth of that.
 _CALL_VALUES = 2**17  # that could be read in the time that Python takes over a pass
 _SPARSE_VALUE = 8  # what a stored value costs, in dense ones
+FEW_PARAMETERS = 512  # which are factored in milliseconds, however cheap a pass is
 
 
 def can_factor_hessian(problem: Problem) -> bool:

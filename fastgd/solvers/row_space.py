@@ -12,23 +12,23 @@ import numpy as np
 from fastgd.kernels import tiled
 from fastgd.kernels.blas import serial_blas
 from fastgd.penalty import Penalty
+from fastgd.solvers.local_hessian import FEW_PARAMETERS
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.wide_ridge import row_products
 from fastgd.sources.memory import with_other_columns
 
 _MOST_ROWS = 600  # with more, Newton's steps on the square table cost more than they save
-_FEW_COLUMNS = 512  # which Newton's method takes as they are
 _JITTER = 1e-10  # of the diagonal, so that repeated rows can be factored
 
 
 def suits_row_space(problem: Problem) -> bool:
-    source, penalty, loss = problem.source, problem.penalty, problem.loss
-    is_dense = source.block is not None and not source.is_sparse and source.block.offset is None
-    is_wide = source.n_columns > max(2 * source.n_rows, _FEW_COLUMNS)
-    is_ridge = bool(np.all(penalty.l2)) and not penalty.has_corners
+    source, loss = problem.source, problem.loss
+    if not (loss.has_link and problem.penalty.is_ridge) or source.block is None:
+        return False
+    is_wide = source.n_columns > max(2 * source.n_rows, FEW_PARAMETERS)
     is_small = source.n_rows * loss.n_scores <= _MOST_ROWS
-    return is_dense and is_wide and is_ridge and is_small and loss.has_link
+    return is_wide and is_small and not source.is_sparse and source.block.offset is None
 
 
 def start_in_row_space(problem: Problem, solve: Callable[[Problem], np.ndarray]) -> np.ndarray:

@@ -19,11 +19,11 @@ from fastgd.solvers.gaps import GradientBound
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.state import Estimate
+from fastgd.solvers.working_sets import is_squarish
 
 _FALL = 0.35  # from one penalty to the next. With a steeper one, most that enter leave again.
 _SPARE_COLUMNS = 150  # beside twice the active ones
-_FEW_COLUMNS, _TALL = 256, 6  # with fewer, or more rows for each, the moments are quicker
-_FEW_SPARSE_COLUMNS = 2048  # likewise
+_FEW_SPARSE_COLUMNS = 2048  # with fewer, the moments are quicker
 _MAX_PASSES = 60
 _CONSTANT = 1e-13  # of a column's variance: what rounding leaves of a constant one
 _ROUGH, _EXACT = 2, 9  # digits to which each pull must match its penalty
@@ -37,10 +37,9 @@ def suits_wide_lasso(problem: Problem) -> bool:
     source, penalty = problem.source, problem.penalty
     if not (penalty.has_l1 and problem.loss.is_squared and source.block and source.n_targets == 1):
         return False
-    n, d = source.n_rows, source.n_columns
-    is_wide = d > n or (d > _FEW_COLUMNS and _TALL * d > n and problem.known_moments is None)
+    is_wide = is_squarish(problem)
     if source.is_sparse:
-        is_wide = d > _FEW_SPARSE_COLUMNS and not source.level_groups
+        is_wide = source.n_columns > _FEW_SPARSE_COLUMNS and not source.level_groups
     return is_wide and bool(np.all(penalty.l1)) and not penalty.has_bounds
 
 

@@ -18,6 +18,7 @@ from fastgd.solvers.state import Estimate
 from fastgd.solvers.stopping import BATCH_TOL
 
 _STRIP_COLUMNS, _STRIP_VALUES = 1024, 2**19  # the least to copy at a time
+_FEW_COLUMNS = 64  # whose moments are quicker to take than anything else
 _NEARLY_SQUARE = 0.8  # columns for each row, at which this costs what the moments do
 _ROWS_A_PASS = 45  # the products of this many rows with all others take as long as a pass
 _MAX_REFINEMENTS = 12
@@ -29,10 +30,11 @@ _ALIKE = 1e4  # the most that columns' curvatures may differ, for one scale to s
 
 
 def suits_wide_ridge(problem: Problem) -> bool:
-    source, l2 = problem.source, problem.penalty.l2
-    is_dense = source.block is not None and not source.is_sparse
-    is_wide = source.n_columns > source.n_rows * (_NEARLY_SQUARE if problem.penalty.has_l2 else 1)
-    return is_dense and is_wide and problem.is_quadratic and bool(np.all(l2) == np.any(l2))
+    source, penalty = problem.source, problem.penalty
+    least = max(_FEW_COLUMNS, source.n_rows * (_NEARLY_SQUARE if penalty.has_l2 else 1))
+    if source.n_columns <= least or source.block is None or source.is_sparse:
+        return False
+    return problem.is_quadratic and penalty.is_ridge == penalty.has_l2
 
 
 def passes_to_solve(problem: Problem) -> float:

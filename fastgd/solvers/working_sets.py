@@ -10,12 +10,23 @@ from fastgd.solvers.problem import Problem, Solve
 from fastgd.solvers.state import Estimate
 from fastgd.solvers.stopping import StoppingRule
 
+_FEW_COLUMNS, _TALL = 256, 6  # the second is in rows for each column
 _FIRST_SIZE = 64
 _MAX_SIZE = 2560  # columns that take about a second to solve for
 _INNER_STEPS, INNER_TOL = 100, 0.01  # the second is a share of the tolerance
 _ROUGH = 1e-2  # of what the chosen columns seemed to have to gain
 _FAR_OFF = 1e3  # tolerances
 _GRADIENT_ROUNDING = 1e-28  # of the objective, as a gap
+
+
+def is_squarish(problem: Problem) -> bool:
+    """Or wider: so that a few passes, and copies of some columns, cost less than the moments."""
+    source = problem.source
+    n, d = source.n_rows, source.n_columns
+    is_unknown = problem.known_moments is None
+    return source.block is not None and (
+        d > n or (d > _FEW_COLUMNS and _TALL * d > n and is_unknown)
+    )
 
 
 def working_sets(
