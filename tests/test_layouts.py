@@ -1,5 +1,6 @@
 """Large views and frames are read where they lie, and sparse indices are checked in parts."""
 
+import copy
 import tracemalloc
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import sparse
 
 import fastgd
 from fastgd.blocks.sparse import canonical_csr
+from fastgd.sources.memory import block_of
 
 N, D = 100_003, 21
 RNG = np.random.default_rng(0)
@@ -31,6 +33,8 @@ FORMS = {
     "some columns": lambda: padded("C"),
     "some rows in Fortran order": lambda: padded("F"),
     "polars": lambda: pl.DataFrame(dict(zip(NAMES, X.T.copy(), strict=True))),
+    "pandas": lambda: pd.DataFrame(X, columns=NAMES),
+    "nullable pandas": lambda: pd.DataFrame(X, columns=NAMES).astype({"x0": "Int64"}),
     "mixed pandas": lambda: pd.DataFrame(X, columns=NAMES).astype({"x0": int}),
 }
 JOBS = {
@@ -122,3 +126,8 @@ def test_products_take_repeated_entries_in_any_order():
     fit = fastgd.solve(matrix, dense @ coef)
     np.testing.assert_allclose(fit.predict(matrix), dense @ coef, atol=1e-9)
     np.testing.assert_allclose(*(fastgd.gradient(each, y, coef)[1] for each in (matrix, dense)))
+
+
+def test_a_copy_of_a_block_reads_its_own_columns():
+    block = block_of(padded("F"), Y[None], None, 2)
+    np.testing.assert_array_equal(copy.deepcopy(block).moments().mean, block.moments().mean)

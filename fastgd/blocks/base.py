@@ -42,6 +42,7 @@ class Block(ABC):
     n_columns: int
     n_targets: int
     n_threads = 1
+    is_in_main_memory = False
     n_values: int
     """How many values of X are stored."""
     level_groups: Sequence[slice] = ()

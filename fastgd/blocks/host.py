@@ -43,6 +43,7 @@ class Parts(NamedTuple):
 
 class HostBlock(Block):
     transform_values = 2**17
+    is_in_main_memory = True
 
     def __init__(
         self,

@@ -23,6 +23,11 @@ class Scattered(Dense):
         super().__init__(X.table(), Y, weights, n_threads, offset)
         del self.X
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...], dict[str, object]]:
+        """A copy of its table would point at nothing."""
+        arguments = self._matrix, self.Y, self.weights, self.n_threads, self.offset
+        return Scattered, arguments, {"folds": self.folds}
+
     @cached_property
     def X(self) -> np.ndarray:  # type: ignore[override]
         return self._matrix.toarray()

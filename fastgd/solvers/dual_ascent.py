@@ -25,7 +25,7 @@ def suits_dual_ascent(problem: Problem) -> bool:
     source, penalty = problem.source, problem.penalty
     return (
         problem.loss == Hinge()
-        and isinstance(source.block, HostBlock)
+        and source.is_in_main_memory
         and (source.is_sparse or source.n_columns > source.n_rows)
         and source.n_columns > FEW_PARAMETERS
         and penalty.is_ridge

@@ -24,8 +24,9 @@ _JITTER = 1e-10  # of the diagonal, so that repeated rows can be factored
 
 def suits_row_space(problem: Problem) -> bool:
     source, loss = problem.source, problem.loss
-    if not (loss.has_link and problem.penalty.is_ridge) or source.block is None:
+    if not (loss.has_link and problem.penalty.is_ridge and source.is_in_main_memory):
         return False
+    assert source.block is not None
     is_wide = source.n_columns > max(2 * source.n_rows, FEW_PARAMETERS)
     is_small = source.n_rows * loss.n_scores <= _MOST_ROWS
     return is_wide and is_small and not source.is_sparse and source.block.offset is None

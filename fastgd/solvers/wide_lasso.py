@@ -35,7 +35,8 @@ _TRUSTED_PIVOT = 1e-3  # of the root of its diagonal entry
 
 def suits_wide_lasso(problem: Problem) -> bool:
     source, penalty = problem.source, problem.penalty
-    if not (penalty.has_l1 and problem.loss.is_squared and source.block and source.n_targets == 1):
+    is_lasso = penalty.has_l1 and problem.loss.is_squared and source.n_targets == 1
+    if not (is_lasso and source.is_in_main_memory):
         return False
     is_wide = is_squarish(problem)
     if source.is_sparse:

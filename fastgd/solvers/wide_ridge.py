@@ -32,7 +32,7 @@ _ALIKE = 1e4  # the most that columns' curvatures may differ, for one scale to s
 def suits_wide_ridge(problem: Problem) -> bool:
     source, penalty = problem.source, problem.penalty
     least = max(_FEW_COLUMNS, source.n_rows * (_NEARLY_SQUARE if penalty.has_l2 else 1))
-    if source.n_columns <= least or source.block is None or source.is_sparse:
+    if source.n_columns <= least or source.is_sparse or not source.is_in_main_memory:
         return False
     return problem.is_quadratic and penalty.is_ridge == penalty.has_l2
 

@@ -97,6 +97,10 @@ class Source(ABC):
         return self.n_values < self.n_rows * self.n_columns
 
     @property
+    def is_in_main_memory(self) -> bool:
+        return self.block is not None and self.block.is_in_main_memory
+
+    @property
     def row_values(self) -> int:
         """How many values a row stores, on average."""
         return -(-self.n_values // self.n_rows)

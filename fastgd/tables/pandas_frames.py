@@ -18,6 +18,12 @@ from fastgd.tables.reading import Reading
 _NUMBERS = "fiub"  # kinds of dtype
 
 
+def _as_slice(places: list[int]) -> slice | list[int]:
+    """If they are a run."""
+    is_a_run = places == list(range(places[0], places[-1] + 1))
+    return slice(places[0], places[-1] + 1) if is_a_run else places
+
+
 class PandasFrame(Frame):
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame, self.n_rows = frame, len(frame)
@@ -70,17 +76,19 @@ class PandasFrame(Frame):
     def in_place(self, names: Sequence[str]) -> np.ndarray | ScatteredMatrix | None:
         if not all(self._dtypes[name].kind in _NUMBERS for name in names):
             return None
-        if is_worth_leaving_apart(self.n_rows, len(names)) and any(
-            self._dtypes[name] != np.float32 for name in names
-        ):
-            columns = [self._values(Column(name, "number"), Reading()) for name in names]
-            if any(each.dtype != np.float64 or each.flags.forc for each in columns):
-                return ScatteredMatrix(columns)
         places, frame = [self._places[name] for name in names], self._frame
+        if is_worth_leaving_apart(self.n_rows, len(names)) and self._would_be_copied(places):
+            numbers = (self._values(Column(name, "number"), Reading()) for name in names)
+            return ScatteredMatrix(list(numbers))
         if places != list(range(len(self.names))):
-            is_a_run = places == list(range(places[0], places[-1] + 1))
-            frame = frame.iloc[:, slice(places[0], places[-1] + 1) if is_a_run else places]
+            frame = frame.iloc[:, _as_slice(places)]
         return as_floats(frame, "X")
+
+    def _would_be_copied(self, places: list[int]) -> bool:
+        """Into one float64 array. Columns are not, if they lie side by side in one block."""
+        first = self._frame.iloc[:2, _as_slice(places)].to_numpy()
+        is_a_view = np.may_share_memory(first, self.series(self.names[places[0]]).to_numpy())
+        return first.dtype != np.float32 and not (is_a_view and first.dtype == np.float64)
 
     def numbers(self, columns: Sequence[Column], reading: Reading) -> np.ndarray:
         out = np.empty((len(columns), self.n_rows))
