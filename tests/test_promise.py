@@ -72,6 +72,14 @@ def test_hard_columns_in_a_very_wide_table(n, penalty):
     assert_keeps_its_promise(table, table.X, **penalty)
 
 
+@pytest.mark.parametrize(
+    ("convert", "n", "d"), [(sparse.csr_array, 400, 270), (np.asarray, 5000, 2050)]
+)
+def test_rare_times_among_many_full_columns(convert, n, d):
+    table = HardTable.of([partial(noise, d=d), hard.rare_trips], n)
+    assert_keeps_its_promise(table, convert(table.X), l2=1e-4)
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 def test_hard_columns_in_a_table_that_is_sampled(weighted):
     table = HardTable.of([hard.odometer, hard.rare_trips, partial(noise, d=200)], 20_000)

@@ -29,6 +29,9 @@ _FEW_VALUES = 5  # fewer stored values may be close by chance
 # The variance of a column's stored values, over their squared mean: for a flag it is only rounding,
 # and for times it is under this.
 _FLAG, _TIMES = 1e-13, 1e-3
+# Of their spread. Start and end times differ by less than the first. Columns that have been
+# standardised differ by less than the second, however unlike they are.
+_TWINS, _STANDARDISED = 1e-6, 1e-12
 
 
 def can_factor(source: Source) -> bool:
@@ -115,21 +118,32 @@ def _options(problem: Problem) -> tuple[list[_Option | None], _Option | None]:
 
 
 def hard_columns(problem: Problem) -> Preconditioner:
-    """Whitens the numbers that stand beside sparse levels or words. Dense columns are only scaled.
+    """Whitens the columns that may be too alike for a gradient to tell apart, and scales the rest.
 
-    They are the columns that most rows store, and those whose stored values, like times, vary by
-    only a small share of their size.
+    Among sparse levels or words, they are those whose stored values, like times, vary by only a
+    small share of their size; and then those that most rows store. Among dense columns, they are
+    those that all but share a mean and a variance.
     """
-    if not problem.source.is_sparse:
-        return factoring.of_columns(problem, np.arange(0))
-    columns = np.flatnonzero(problem.density * problem.source.n_rows >= _FEW_VALUES)
-    density = problem.density[columns]
-    variation = _stored_variation(problem.spread[columns], density)
-    columns = columns[(density >= 0.5) | ((variation > _FLAG) & (variation < _TIMES))]
+    if problem.source.is_sparse:
+        columns = np.flatnonzero(problem.density * problem.source.n_rows >= _FEW_VALUES)
+        density = problem.density[columns]
+        variation = _stored_variation(problem.spread[columns], density)
+        rank = density + ((variation > _FLAG) & (variation < _TIMES))
+        columns, rank = columns[rank >= 0.5], rank[rank >= 0.5]
+        columns = columns[np.argsort(-rank, kind="stable")]
+    else:
+        columns = _near_twins(problem.spread)
     curvatures = problem.curvature * problem.spread.variance[columns]
     columns = columns[curvatures >= _HELD_BY_L2 * problem.penalty.of_columns(columns).l2]
-    order = np.argsort(-problem.density[columns], kind="stable")
-    return factoring.of_columns(problem, columns[order[:_FIRST_GROUP]])
+    return factoring.of_columns(problem, columns[:_FIRST_GROUP])
+
+
+def _near_twins(columns: Spread) -> np.ndarray:
+    order = np.argsort(columns.variance)
+    mean, variance = columns.mean[order], columns.variance[order]
+    rise, shift = np.diff(variance) / variance[1:], np.abs(np.diff(mean)) / np.sqrt(variance[1:])
+    is_near = (rise < _TWINS) & (shift < _TWINS) & (rise + shift > _STANDARDISED)
+    return np.union1d(order[1:][is_near], order[:-1][is_near])
 
 
 def with_small_text_columns(problem: Problem) -> Preconditioner:
