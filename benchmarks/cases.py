@@ -192,14 +192,37 @@ def _wide():
     yield ridge(data.neighbours, 20_000, 3000, 0, "correlated")
     yield ridge(data.standard, 3000, 1000, 0)
     yield ridge(partial(data.standard, n_targets=200), 100_000, 100, 0, "200 targets")
-    for l1 in (0.4, 0.04):  # a tenth and a hundredth of the largest that is of any use
-        contenders = {"fastgd": partial(run.solve, l1=l1)} | {
-            library.split(".")[0]: partial(shapes.lasso, l1=l1, library=library)
-            for library in ("skglm", "celer", "sklearn.linear_model")
+    yield ridge(data.standard, 1000, 1000, 1.0, "ridge")
+    yield ridge(partial(data.standard, n_targets=50), 500, 5000, 0.5, "ridge 50 targets")
+    for n, d, l2 in ((12_000, 3000, 0.0), (1000, 20_000, 0.01)):
+        peer = _sklearn("Ridge", alpha=l2 * n or 1e-9, solver="sparse_cg", tol=1e-7)
+        contenders = {"fastgd": partial(run.solve, l2=l2), "sparse_cg": peer}
+        yield _case("shapes", data.standard, n, d, contenders, f"l2={l2:g}", penalty={"l2": l2})
+
+    def lasso(make, n, d, l1, *notes, libraries=("skglm",), loss="squared"):
+        contenders = {"fastgd": partial(run.solve, l1=l1, loss=loss)} | {
+            name.split(".")[0]: partial(shapes.lasso, l1=l1, library=name, loss=loss)
+            for name in libraries
         }
-        yield _case(
-            "shapes", data.few_effects, 500, 20_000, contenders, f"l1={l1}", penalty={"l1": l1}
-        )
+        options = {"penalty": {"l1": l1}, "loss": loss, "agreement": 1e-6}
+        return _case("shapes", make, n, d, contenders, *notes, f"l1={l1}", **options)
+
+    everyone = "skglm", "celer", "sklearn.linear_model"
+    for l1 in (0.4, 0.04):  # a tenth and a hundredth of the largest that is of any use
+        yield lasso(data.few_effects, 500, 20_000, l1, libraries=everyone)
+    yield lasso(data.few_effects, 2000, 3000, 0.04, libraries=everyone)
+    yield lasso(data.sparse, 20_000, 50_000, 1e-3, "sparse")
+    classes = partial(data.drawn, data.few_effects, "logistic")
+    for n, d in ((1000, 1000), (2000, 10_000)):
+        yield lasso(classes, n, d, 0.015, "logistic", loss="logistic")
+    classes = partial(data.drawn, data.neighbours, "logistic")
+    for n, d in ((200, 5000), (1000, 1000)):
+        contenders = {
+            "fastgd": partial(run.solve, loss="logistic", l2=0.5 / n),
+            "newton-cg": _sklearn("LogisticRegression", solver="newton-cg", tol=1e-6),
+        }
+        options = {"penalty": {"l2": 0.5 / n}, "loss": "logistic", "agreement": 1e-6}
+        yield _case("shapes", classes, n, d, contenders, "logistic l2", **options)
 
 
 def _sparse_products():
@@ -220,6 +243,13 @@ def _automatic_steps():
             "SGDRegressor": _sklearn("SGDRegressor"),
         }
         yield _case("auto by steps", data.standard, n, d, contenders, method, agreement=3e-3)
+    contenders = {
+        "fastgd": partial(run.solve, method="stochastic"),
+        "SGDRegressor": _sklearn("SGDRegressor", eta0=1e-3),  # its default rate diverges
+    }
+    yield _case(
+        "auto by steps", data.neighbours, 50_000, 1000, contenders, "correlated", agreement=3e-3
+    )
 
 
 def _forms():

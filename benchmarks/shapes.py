@@ -10,14 +10,18 @@ _LASSO_TOLS = {"skglm": 1e-6, "celer": 1e-8, "sklearn.linear_model": 1e-6}
 """The loosest with which each ends within 1e-7 of the optimum, on the benchmarks' tables."""
 
 
-def lasso(X, y, l1, library):
-    """In Fortran order, which the peers prefer. They halve the squared error."""
-    X = np.asfortranarray(X)
-    model = import_module(library).Lasso(alpha=l1 / 2, tol=_LASSO_TOLS[library], max_iter=100_000)
+def lasso(X, y, l1, library, loss="squared"):
+    """Stored by columns, which the peers prefer. They halve the squared error."""
+    X = np.asfortranarray(X) if isinstance(X, np.ndarray) else X.tocsc()
+    module, options = import_module(library), {"tol": _LASSO_TOLS[library], "max_iter": 100_000}
+    if loss == "squared":
+        model = module.Lasso(alpha=l1 / 2, **options)
+    else:
+        model = module.SparseLogisticRegression(alpha=l1, **options)
 
     def run():
         model.fit(X, y)
-        return model.coef_, model.intercept_
+        return model.coef_.ravel(), model.intercept_
 
     return run
 

@@ -57,7 +57,10 @@ def from_json(value: Json, schema: type[T]) -> T:
     """Check JSON against a type, and convert it. A mismatch is a ValueError that says where."""
     import msgspec
 
-    return msgspec.convert(value, schema, dec_hook=lambda _, lists: np.array(lists, np.float64))
+    try:
+        return msgspec.convert(value, schema, dec_hook=lambda _, lists: np.array(lists, np.float64))
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
 
 
 @dataclass(frozen=True)
