@@ -202,8 +202,9 @@ def as_targets(y: Data, n_rows: int) -> np.ndarray:
     if len(by_target) == 1 or by_target.flags.c_contiguous:
         return np.ascontiguousarray(by_target)
     copy = np.empty(by_target.shape, y.dtype)
-    for start in range(0, n_rows, 4096):  # in blocks that stay in cache, which is far quicker
-        copy[:, start : start + 4096] = by_target[:, start : start + 4096]
+    step = max(128, 2**15 // len(copy))  # blocks that stay in cache are far quicker
+    for start in range(0, n_rows, step):
+        copy[:, start : start + step] = by_target[:, start : start + step]
     return copy
 
 

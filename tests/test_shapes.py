@@ -136,6 +136,22 @@ def test_tiled_products(order):
     np.testing.assert_allclose(np.tril(out), np.tril(1 - 2 * a @ a.T), rtol=1e-13)
 
 
+def test_a_product_with_a_triangle():
+    rng = np.random.default_rng(0)
+    a, b = rng.random((200, 500)), np.triu(rng.random((500, 500)))
+    np.testing.assert_allclose(tiled.product(a, b, 2), a @ b, rtol=1e-13)
+    b[400, 3] = 1
+    np.testing.assert_allclose(tiled.product(a, b, 2), a @ b, rtol=1e-13)
+
+
+def test_a_wide_ridge_of_many_targets():
+    X, _ = table(200, 6000, spread=1)
+    Y = np.random.default_rng(1).standard_normal((200, 16))
+    fit, exact = fastgd.solve(X, Y, l2=0.01), linear_model.Ridge(2).fit(X, Y)
+    np.testing.assert_allclose(fit.coef, exact.coef_.T, atol=1e-12)
+    np.testing.assert_allclose(fit.predict(X), exact.predict(X), atol=1e-9)
+
+
 @pytest.mark.parametrize("size", [1, 100, 385, 777])
 def test_tiled_factors(size):
     rows = np.random.default_rng(0).standard_normal((2 * size, size))

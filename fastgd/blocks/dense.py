@@ -1,5 +1,6 @@
 """Rows of an array, in any of `kernels.layouts`."""
 
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
@@ -9,8 +10,7 @@ from fastgd.arrays import read_only
 from fastgd.blocks.base import Block, Transform
 from fastgd.blocks.host import HostBlock
 from fastgd.blocks.moments import Moments, Spread, about_a_row, symmetric
-from fastgd.kernels import gradient, gram, predict, softmax, threads, tiled
-from fastgd.kernels.blas import serial_blas
+from fastgd.kernels import gradient, gram, predict, softmax, tiled
 from fastgd.kernels.dense_steps import dense_steps
 from fastgd.kernels.gram import PANEL
 from fastgd.kernels.rows import Linear, Rows
@@ -33,7 +33,7 @@ _SHARE_COLUMNS = 64  # each thread packs whole rows, so it needs this many colum
 _TARGETS_A_PASS = 4  # whose arithmetic hides behind one read of X
 _LONG_ROW_BYTES = 256
 _RUN_BYTES = 2**23  # which the last cache holds
-_MANY_COMBINATIONS, _STRIP_VALUES = 4, 2**17
+_MANY_COMBINATIONS, _STRIP_VALUES, _WORTH_STRIPS = 8, 2**20, 2**24
 
 
 def _as_kernels_take_it(X: np.ndarray) -> np.ndarray:
@@ -106,6 +106,10 @@ class Dense(HostBlock):
         X, is_many = self._values, k >= _MANY_SCORES and centre is None
         if is_many and X.ndim == 2 and tiled.is_worth_tiling(coef, X.T):
             return tiled.product(coef, X.T, self.n_threads, intercept)
+        if k >= _MANY_COMBINATIONS and n <= d and n * d * k >= _WORTH_STRIPS:
+            strips = self._strips(centre)
+            scores = (tiled.product(coef[:, own], Z, self.n_threads) for own, Z in strips)
+            return sum(scores, intercept[:, None])
         n_threads, n_parts, calls = self._split(n, (d + 1) * k)
         coef, intercept = self._padded(coef), intercept.astype(np.float64)
         scratch, out = aligned_zeros((n_parts, min(self._tile_height, 1024))), np.empty((k, n))
@@ -216,7 +220,7 @@ class Dense(HostBlock):
             worth = min(
                 size * (rows.X.strides[0] + 128) // _BATCH_PART_BYTES,
                 size // 4,
-                max(16, min(64, size // 1024)),
+                max(16, min(64, size // 4096)),
             )
             n_parts = 1 if worth < 2 or rows.X.nbytes < 2**21 else 1 << (worth.bit_length() - 1)
             partials = aligned_zeros((n_parts, padded(self.n_columns) + 16))
@@ -353,16 +357,15 @@ class Dense(HostBlock):
             return super().combination(factors, centre)
         factors, sums = factors * self._row_weights(), np.empty((k, d + 1))
         sums[:, d] = factors.sum(axis=1)
-
-        def multiply(columns: slice) -> None:
-            X = self.X[:, columns]
-            np.matmul(factors, X if centre is None else X - centre[columns], out=sums[:, columns])
-
-        width = max(64, _STRIP_VALUES // n)
-        with serial_blas(d):
-            strips = [slice(j, min(j + width, d)) for j in range(0, d, width)]
-            threads.mapped(multiply, strips, self.n_threads)
+        for own, Z in self._strips(centre):
+            sums[:, own] = tiled.product(factors, Z.T, self.n_threads)
         return sums
+
+    def _strips(self, centre: np.ndarray | None) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of centred columns, each as the rows of a copy."""
+        d, width = self.n_columns, max(64, _STRIP_VALUES // self.n_rows)
+        for own in (slice(j, min(j + width, d)) for j in range(0, d, width)):
+            yield own, self.transposed(np.arange(own.start, own.stop), centre, np.ones(d))
 
     def _copy_rows(self, rows: np.ndarray) -> np.ndarray:
         copy = np.empty((len(rows), self.n_columns), self.dtype)

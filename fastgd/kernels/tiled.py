@@ -121,12 +121,16 @@ def product(
     out, tiles = np.empty((len(a), b.shape[1])), []
     ones = np.ones((1, out.shape[1]))
     starts = None if start is None else np.array(start, np.float64).reshape(-1, 1)
-    height = _MOST_SIDE if out.size > 4 * _MOST_SIDE**2 else _LEAST_SIDE
-    for i in _cuts(len(a), height):
-        for j in _cuts(b.shape[1], max(_MOST_SIDE, _WORTH_TILING // a[i].size)):
+    heights = _cuts(len(a), _MOST_SIDE if out.size > 2 * _MOST_SIDE**2 else _LEAST_SIDE)
+    is_upper = len(b) == b.shape[1] and not b[-1, :-1].any()  # likely, as whitening is
+    width = max(_MOST_SIDE, _WORTH_TILING // a[heights[0]].size)
+    width = _LEAST_SIDE if is_upper else min(width, -(-b.shape[1] * len(heights) // 2))
+    for j in _cuts(b.shape[1], width):
+        k = slice(j.stop if is_upper and not b[j.stop :, j].any() else None)
+        for i in heights:
             calls = [] if starts is None else [_gemm(out[i, j], starts[i], ones[:, j], 1.0, 0.0)]
-            calls.append(_gemm(out[i, j], a[i], b[:, j], 1.0, float(len(calls))))
-            tiles.append((out[i, j].size, calls))
+            calls.append(_gemm(out[i, j], a[i, k], b[k, j], 1.0, float(len(calls))))
+            tiles.append((out[i, j].size * len(b[k]), calls))
     _run(tiles, n_threads)
     return out
 
