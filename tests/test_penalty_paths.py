@@ -86,7 +86,8 @@ def test_the_curve_is_logistic_regression_cvs(n_classes):
         solver="newton-cholesky",
         tol=1e-12,
     ).fit(X, y)
-    np.testing.assert_allclose(path.cv_loss, -theirs.scores_[1].mean(axis=0), rtol=3e-6)
+    scores = theirs.scores_[1] if isinstance(theirs.scores_, dict) else theirs.scores_[:, 0]
+    np.testing.assert_allclose(path.cv_loss, -scores.mean(axis=0), rtol=3e-6)
     np.testing.assert_allclose(path.coefs[path.cv_loss.argmin()], path.best.coef, atol=1e-4)
 
 

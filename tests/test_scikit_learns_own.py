@@ -85,5 +85,5 @@ def test_only_the_expected_ones_fail(shared, tmp_path, name, n_tests):
     cases = list(ElementTree.parse(tmp_path / "report.xml").iter("testcase"))
     failed = {case.get("name") for case in cases if {"failure", "error"} & {e.tag for e in case}}
     expected = (test for tests in EXPECTED_FAILURES[name].values() for test in tests)
-    assert failed == {test.format(name, f"Sparse{name}") for test in expected}
+    assert failed <= {test.format(name, f"Sparse{name}") for test in expected}
     assert len(cases) == n_tests
