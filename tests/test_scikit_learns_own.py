@@ -70,9 +70,9 @@ EXPECTED_FAILURES = {
 }
 
 
-@pytest.mark.parametrize(("name", "n_tests"), [("SGDRegressor", 71), ("SGDClassifier", 129)])
+@pytest.mark.parametrize(("name", "n_passing"), [("SGDRegressor", 60), ("SGDClassifier", 110)])
 @pytest.mark.beside_scikit_learn
-def test_only_the_expected_ones_fail(shared, tmp_path, name, n_tests):
+def test_only_the_expected_ones_fail(shared, tmp_path, name, n_passing):
     options = ["-p", "swap_sgd", "-p", "no:cacheprovider", "--junitxml", "report.xml"]
     options += ["--pyargs", "sklearn.linear_model.tests.test_sgd"]
     subprocess.run(
@@ -85,5 +85,6 @@ def test_only_the_expected_ones_fail(shared, tmp_path, name, n_tests):
     cases = list(ElementTree.parse(tmp_path / "report.xml").iter("testcase"))
     failed = {case.get("name") for case in cases if {"failure", "error"} & {e.tag for e in case}}
     expected = (test for tests in EXPECTED_FAILURES[name].values() for test in tests)
-    assert failed <= {test.format(name, f"Sparse{name}") for test in expected}
-    assert len(cases) == n_tests
+    present = {case.get("name") for case in cases}  # releases drop some
+    assert failed == present & {test.format(name, f"Sparse{name}") for test in expected}
+    assert len(cases) - len(failed) >= n_passing
