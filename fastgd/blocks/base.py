@@ -204,6 +204,10 @@ class Block(ABC):
     def combination(self, factors: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
         """The sum of [x − centre, 1] over the rows, times each row of factors."""
 
+    def shares(self) -> np.ndarray:
+        """Of the weight, for each row."""
+        return np.ones(self.n_rows) * self._row_weights() / self.n_rows
+
     def weighted_sum(self, values: np.ndarray) -> float:
         return float((values if self.weights is None else values * self.weights).sum())
 

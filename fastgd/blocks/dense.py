@@ -174,7 +174,7 @@ class Dense(HostBlock):
         self, loss: Loss, l2: np.ndarray, intercept: float | None, enough: float, n_steps: int
     ) -> tuple[np.ndarray, np.ndarray, float] | None:
         (n, d), has_intercept = self.X.shape, intercept is not None
-        size, first = d + has_intercept, 0 if self.weights is None else self.weights.argmax()
+        size, first = d + has_intercept, self._heaviest_row()
         centre = self.X[first].astype(np.float64) * has_intercept
         table = aligned_zeros((d + 7, padded(n)))
         y, weights, offset = table[d + 1 : d + 4]
@@ -264,7 +264,7 @@ class Dense(HostBlock):
 
     def _moments(self, sample: np.ndarray | None) -> Moments:
         weights = self.weights if sample is None else None
-        origin = (0 if weights is None else weights.argmax()) if sample is None else sample[0]
+        origin = self._heaviest_row() if sample is None else sample[0]
         rows = Rows(self._values, self.Y, weights)
         return about_a_row(
             lambda shift: self._as_moments(self._lower_products(rows, sample, shift), shift),

@@ -41,7 +41,7 @@ def dual_ascent(problem: Problem) -> Iterator[Estimate]:
     is_centred = problem.fit_intercept and isinstance(block.X, np.ndarray)
     centre = problem.spread.mean if is_centred else np.zeros(d)
     X = csr_array(block.X - centre if is_centred else block.X)
-    limits = (np.ones(n) if block.weights is None else block.weights) / n
+    limits = block.shares()
     spreads = np.append(np.broadcast_to(0.5 / problem.penalty.l2, d), 0.0)
     sizes = X.power(2) @ spreads[:-1]
     spreads[-1] = _INTERCEPT_SHARE * np.median(sizes) * problem.fit_intercept

@@ -50,6 +50,11 @@ class Preconditioner:
         """Directions of unit curvature, in the units of the whitened columns."""
         return self.gram.whitening.basis * self.scale[self.whitened, None]
 
+    @cached_property
+    def standardizing(self) -> np.ndarray:
+        """Scales that give each column a spread of 1, or 0 if it has none. They ignore l2."""
+        return self.varies / np.where(self.varies, self.spread, 1)
+
     def scaled(self, point: np.ndarray) -> np.ndarray:
         """The whitened columns' coefficients, in the units of `gram`."""
         scale = self.scale[self.whitened]

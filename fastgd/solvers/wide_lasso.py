@@ -81,10 +81,10 @@ class _Stages:
     def __init__(self, columns: Preconditioner) -> None:
         problem, self._columns, self.used = columns.problem, columns, np.arange(0)
         assert problem.source.block is not None
-        self._block, n = problem.source.block, problem.source.n_rows
+        self._block = problem.source.block
         self._level = problem.constant_model()[0, -1]
         self._y = self._block.target - self._level
-        self._shares = np.full(n, 1 / n) if self._block.weights is None else self._block.weights / n
+        self._shares = self._block.shares()
 
     def _point(self, places: np.ndarray, coef: np.ndarray, shift: float = 0.0) -> np.ndarray:
         point, self.used = np.zeros((1, self._block.n_columns + 1)), places[coef != 0]
@@ -121,7 +121,7 @@ class _DenseStages(_Stages):
         columns, size, problem = self._columns, len(places), self._columns.problem
         if size * len(self._y) > MOST_GATHERED or (self._active and len(self.used) > MOST_ACTIVE):
             return None
-        scale = columns.varies / np.where(columns.varies, columns.spread, 1)
+        scale = columns.standardizing
         X, unit = self._block.transposed(places, columns.centre, scale), scale[places]
         data = Columns(X, self._y, self._shares, *np.zeros((2, size)))
         measure_columns(data, np.arange(size), problem.fit_intercept, _CONSTANT)

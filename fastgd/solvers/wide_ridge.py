@@ -74,7 +74,7 @@ def wide_ridge(problem: Problem) -> Iterator[Estimate]:
     problem.require_finite(problem.constant_loss)
     ridge, n, centre = float(problem.penalty.has_l2), block.n_rows, columns.centre
     unit = columns.varies / np.sqrt(problem.penalty.l2) if ridge else columns.scale
-    shares = np.full(n, 1 / n) if block.weights is None else block.weights / n
+    shares = block.shares()
     roots, unweighted = np.sqrt(shares), block.with_weights(None)
     problem.progress.begin_pass()
     lower = _factor(row_products(block, centre, unit), roots, ridge, problem)

@@ -46,7 +46,7 @@ class WideLasso(Follower):
         assert problem.source.block is not None
         self._block = block = problem.source.block
         self._columns = columns = Preconditioner(problem, problem.spread, 1.0)
-        self._scale = columns.varies / np.where(columns.varies, columns.spread, 1)
+        self._scale = columns.standardizing
         self._terms, self._y = ray.terms(self._scale), block.target.astype(np.float64)
         self._unweighted = block.with_weights(None)
         fitted, held_out = weights_of_fits(block, self.keys)
