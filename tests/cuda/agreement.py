@@ -17,6 +17,18 @@ from tests.problems import METHODS, assert_same_fit, raw, standard
 # The simulator's threads wait for each other by polling, so each barrier takes a few of these.
 sys.setswitchinterval(1e-5 if IS_SIMULATED else sys.getswitchinterval())
 
+
+def shared_array(memory, shape, dtype, alignment=None):
+    """The simulator's own looks and then stores, so two threads can end with different arrays."""
+    caller = sys._getframe(1)
+    return memory._allocations.setdefault((caller.f_code, caller.f_lineno), np.empty(shape, dtype))
+
+
+if IS_SIMULATED:
+    from numba.cuda.simulator.kernelapi import FakeCUDAShared
+
+    FakeCUDAShared.array = shared_array
+
 # Several tiles and blocks, of rows both narrower and wider than a block.
 SHAPES = [(1, 1), (1500, 1), (300, 13), (250, 37)] + [(200_003, 3), (5001, 300), (300, 2048)] * (
     not IS_SIMULATED
