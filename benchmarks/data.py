@@ -22,13 +22,13 @@ def few_effects(n, d):
     return X, _target(np.random.default_rng(1), X[:, :20], 1.0, None)
 
 
-def neighbours(n, d, correlation=0.98):
+def neighbours(n, d, correlation=0.98, n_targets=None):
     """Each column is correlated with the next, as in a spectrum."""
     X, _ = standard(n, d)
     for block in np.array_split(X, max(1, n // 256)):
         for j in range(1, d):
             block[:, j] = correlation * block[:, j - 1] + (1 - correlation**2) ** 0.5 * block[:, j]
-    return X, _target(np.random.default_rng(1), X, 1 / np.sqrt(d), None)
+    return X, _target(np.random.default_rng(1), X, 1 / np.sqrt(d), n_targets)
 
 
 def raw(n, d, dtype="float64", order="C", n_targets=None):

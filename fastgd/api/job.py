@@ -26,7 +26,7 @@ from fastgd.solvers.paths.search import Curve, Search, take_moments
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.run import Run
 from fastgd.solvers.separation import separated_columns
-from fastgd.solvers.state import Path, State
+from fastgd.solvers.state import Estimate, Path, State
 from fastgd.solvers.watchers import PATIENCE, Validation, restore_best, show_epochs
 from fastgd.sources.base import Access, Given
 from fastgd.sources.folds import Folds
@@ -36,6 +36,16 @@ from fastgd.tables.scan import is_files
 _NO_PROGRESS = "rounding keeps it from showing that it is within tol. Raise tol, or add some l2"
 # For each column. With fewer, an unpenalised fit leaves errors too small to choose Huber's delta.
 _ROWS_TO_JUDGE_ERRORS = 5
+
+
+def _final_losses(run: Run, last: Estimate | None) -> np.ndarray:
+    """Each target's, with no pass if the run has measured them."""
+    state = run.state
+    if state.loss is not None and run.problem.source.n_targets == 1:
+        return np.array([state.loss])
+    if last and last.loss_is_exact and np.array_equal(last.params, state.params):
+        return last.loss
+    return run.problem.mean_loss(state.params)
 
 
 class Job(Request):
@@ -155,11 +165,11 @@ class Job(Request):
                 saves_state,
             ]
             with keeping_result(lambda: self._result(run)):
-                finish(run, [each for each in watchers if each])
+                last = finish(run, [each for each in watchers if each])
         restore_best(state)
-        return self._judged(run)
+        return self._judged(run, last)
 
-    def _judged(self, run: Run) -> Fit:
+    def _judged(self, run: Run, last: Estimate | None) -> Fit:
         """The result, with what is only worth finding out at the end."""
         state, problem, separated, inference = run.state, run.problem, None, None
         with np.errstate(all="ignore"):
@@ -176,11 +186,9 @@ class Job(Request):
                 )
                 state.params, state.loss = found.params, found.loss
                 inference = as_saved(problem, found, self.inference)
-            if state.loss is None:
-                state.loss = float(problem.mean_loss(state.params).mean())
-            score = scoring.on_fitted_rows(
-                problem, state.params, state.loss, self.offset is not None
-            )
+            losses = _final_losses(run, last)
+            state.loss = float(losses.sum()) / len(losses)
+            score = scoring.on_fitted_rows(problem, state.params, losses, self.offset is not None)
         return self._result(run, training_score=score, inference=inference)
 
     def _result(self, run: Run, **more: object) -> Fit:

@@ -47,13 +47,12 @@ def constant_loss(loss: Loss, y: np.ndarray, weights: np.ndarray) -> float:
 
 
 def on_fitted_rows(
-    problem: Problem, params: np.ndarray, mean_loss: float, has_offset: bool
+    problem: Problem, params: np.ndarray, losses: np.ndarray, has_offset: bool
 ) -> dict[str, Json]:
     """What `score` would return. Where that would take long, a sample of the rows tells it."""
     if problem.loss.is_squared:  # its blocks hold only what the offsets leave of y
-        errors = [mean_loss] if len(params) == 1 else problem.mean_loss(params).tolist()
-        shares = map(r_squared, errors, problem.constant_loss.tolist())
-        name, value, share = "r2" + "_beyond_offset" * has_offset, sum(shares) / len(errors), 1.0
+        shares = map(r_squared, losses.tolist(), problem.constant_loss.tolist())
+        name, value, share = "r2" + "_beyond_offset" * has_offset, sum(shares) / len(losses), 1.0
     else:
         is_slow = problem.source.n_values > _EXACT_VALUES or problem.source.block is None
         rows, share = problem.sample if is_slow and problem.sample else (problem, 1.0)
@@ -62,8 +61,8 @@ def on_fitted_rows(
         else:
             judged = rows if name == "d2" else rows.changed(loss=SQUARED)
             if share < 1 or judged is not rows:
-                (mean_loss,) = judged.measure(params)[0]
-            value = r_squared(mean_loss, _least_constant_loss(judged, has_offset))
+                losses = judged.measure(params)[0]
+            value = r_squared(losses[0], _least_constant_loss(judged, has_offset))
             share *= min(1, _MOST_TARGETS / rows.source.n_rows)
     return {"name": name, "value": float(value), "is_estimate": bool(share < 1)}
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from fastgd.arrays import read_only
 from fastgd.blocks.base import Block, Transform
 from fastgd.blocks.host import HostBlock
-from fastgd.blocks.moments import Moments, Spread, about_a_row, symmetric
+from fastgd.blocks.moments import Moments, Spread, about_a_row, mirror
 from fastgd.kernels import gradient, gram, predict, softmax, tiled
 from fastgd.kernels.dense_steps import dense_steps
 from fastgd.kernels.gram import PANEL
@@ -311,7 +311,7 @@ class Dense(HostBlock):
     def products(self, centre: np.ndarray | None) -> np.ndarray:
         d, rows = self.n_columns, Rows(self._values, self.Y[:0], self.weights)
         lower = self._lower_products(rows, None, np.zeros(d) if centre is None else centre)
-        return symmetric(lower[: d + 1, : d + 1])
+        return mirror(lower[: d + 1, : d + 1].copy())
 
     def _lower_products(
         self, rows: Rows, sample: np.ndarray | None, shift: np.ndarray

@@ -31,7 +31,7 @@ class Expansion:
     unexplained: float = 1.0
     """The share of the constant model's loss that is left. Rounding falls with it."""
 
-    def _curvatures(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def curvatures(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         least = _LEAST_CURVATURE * self.curvature * self.unexplained
         if (own := self.loss.curvature(scores, y)).min() < least:
             # A score that has run far can go as far again. Holding it would hold all of its
@@ -50,7 +50,7 @@ class Expansion:
     def _at(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """The rows' scores, and the curvatures that the Hessian gives them."""
         scores = block.scores_at(self.point, self.centre, with_offset=True)
-        return scores, self._curvatures(scores, block.target)
+        return scores, self.curvatures(scores, block.target)
 
     def hessian(self, block: Block) -> np.ndarray:
         """Over the point's rows laid end to end."""
@@ -58,7 +58,7 @@ class Expansion:
 
     def hessian_given(self, scores: np.ndarray, block: Block) -> np.ndarray:
         """If the rows' scores at the point are known."""
-        return self._hessian(block, self._curvatures(scores, block.target))
+        return self._hessian(block, self.curvatures(scores, block.target))
 
     def _hessian(self, block: Block, curvatures: np.ndarray) -> np.ndarray:
         k, size = self.point.shape
@@ -137,7 +137,7 @@ class DualTest:
         change, now = model.loss.hessian_times(curvatures, moves), curvatures
         if model.point is not self.point:
             scores = block.scores_at(self.point, centre, with_offset=True)
-            now = model._curvatures(scores, y)
+            now = model.curvatures(scores, y)
         gap, unmet = model.loss.conjugate_gap(scores, y, change / self.share, now)
         # Where the loss is straight, an unmet change gains for as far as the score may move.
         reach = model.loss.reach(scores, y, model.score_scale)

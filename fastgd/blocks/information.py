@@ -16,8 +16,8 @@ _NOTHING = partial(np.empty, 0)
 class Expected(Expansion):
     """With the curvature that each row would have if its target were its prediction: Fisher's."""
 
-    def _curvatures(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return super()._curvatures(scores, self.loss.predict(scores))
+    def curvatures(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return super().curvatures(scores, self.loss.predict(scores))
 
 
 @dataclass

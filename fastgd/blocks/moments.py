@@ -9,6 +9,8 @@ from fastgd.kernels.blas import dots, product
 
 MAX_MOMENT_ORDER = 4096  # columns whose moments, at 134 MB, are affordable however small X is
 _STRIP_VALUES = 2**15
+_MIRRORED_ROWS = 64
+_IS_UPPER = ~np.tri(_MIRRORED_ROWS, dtype=bool)
 _FAR_ORIGIN = 100  # standard deviations, which cost a variance four of its sixteen digits
 
 
@@ -55,10 +57,13 @@ class Moments(Spread):
         d, size = len(shift) - len(squares), len(shift)
         weight = float(lower[d, d])
         offset = np.concatenate([lower[d, :d], lower[d + 1 : size + 1, d]]) / weight
-        covariance = np.concatenate([symmetric(lower[:d, :d]), lower[d + 1 : size + 1, :d]])
-        covariance /= weight
+        covariance = np.empty((size, d))
+        np.divide(lower[:d, :d], weight, out=covariance[:d])
+        np.divide(lower[d + 1 : size + 1, :d], weight, out=covariance[d:])
         variance = np.concatenate([covariance.diagonal(), squares / weight]) - offset * offset
-        covariance -= offset[:, None] * offset[:d]
+        for rows in in_strips(0, size, d):
+            covariance[rows, : rows.stop] -= offset[rows, None] * offset[: min(d, rows.stop)]
+        mirror(covariance[:d])
         return cls(weight, shift + offset, np.maximum(variance, 0), covariance)
 
     @property
@@ -131,9 +136,14 @@ def in_strips(start: int, stop: int, width: int) -> Iterator[slice]:
     return (slice(first, min(first + height, stop)) for first in range(start, stop, height))
 
 
-def symmetric(lower: np.ndarray) -> np.ndarray:
-    order = np.arange(len(lower))
-    return np.where(order[:, None] >= order, lower, lower.T)
+def mirror(matrix: np.ndarray) -> np.ndarray:
+    """Copy its lower triangle to the upper one, in place, by strips that stay in cache."""
+    for start in range(0, len(matrix), _MIRRORED_ROWS):
+        rows = slice(start, start + _MIRRORED_ROWS)
+        corner = matrix[rows, rows]
+        np.copyto(corner, corner.T, where=_IS_UPPER[: len(corner), : len(corner)])
+        matrix[:start, rows] = matrix[rows, :start].T
+    return matrix
 
 
 def about_a_row(measure: Callable[[np.ndarray], Moments], row: np.ndarray) -> Moments:

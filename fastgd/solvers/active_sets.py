@@ -6,6 +6,9 @@ from fastgd.kernels.active_set import Active, Columns, Terms, lasso_path
 
 MOST_GATHERED = 2**25  # values, in the copy of the columns that may enter
 MOST_ACTIVE = 2048
+CONSTANT_COLUMN = (
+    1e-13  # of its variance over all rows: what is left if those with weight have none
+)
 
 
 class ActiveSet:

@@ -13,15 +13,17 @@ from fastgd.losses import Quantile
 from fastgd.losses.hinge import Hinge
 from fastgd.solvers import factoring
 from fastgd.solvers.banding import banding
-from fastgd.solvers.conjugate_gradients import conjugate_gradients, while_promising
+from fastgd.solvers.conjugate_gradients import conjugate_gradients
 from fastgd.solvers.dual_ascent import dual_ascent, suits_dual_ascent
-from fastgd.solvers.hessians import Hessians, can_factor, hard_columns
+from fastgd.solvers.gaps import l2_bounds_the_gap
+from fastgd.solvers.hessians import ALWAYS_FACTORED, Hessians, can_factor, hard_columns
 from fastgd.solvers.lbfgs import quasi_newton
 from fastgd.solvers.least_squares import least_squares
 from fastgd.solvers.local_hessian import FEW_PARAMETERS, can_factor_hessian, hessian_cost
 from fastgd.solvers.newton import newton
+from fastgd.solvers.patience import while_promising
 from fastgd.solvers.problem import Problem, Solve
-from fastgd.solvers.row_space import start_in_row_space, suits_row_space
+from fastgd.solvers.row_space import passes_to_start, start_in_row_space, suits_row_space
 from fastgd.solvers.smoothing import STAGE_TOL, smoothing
 from fastgd.solvers.state import Estimate, Tol
 from fastgd.solvers.stopping import StoppingRule, default_tol
@@ -32,10 +34,14 @@ from fastgd.solvers.working_sets import INNER_TOL, is_squarish, working_sets
 _AFFORDABLE = 100  # passes that the moments may cost, for a lasso or for each of Newton's steps
 _FEW_PASSES = 15  # on levels, that many steps of L-BFGS save more Hessians than they cost
 _FEW_WIDE_PASSES = 20  # conjugate gradients would take no fewer on a wide table
-_DEAR_HESSIAN = 40  # passes. With fewer, L-BFGS seldom finishes in time.
+_DEAR_PRODUCTS = 60  # passes. In fewer, L-BFGS finishes only on barely correlated columns.
+_WITH_ITS_STEPS = 1.5  # times what a Hessian costs to take
 _SPARSE_PATIENCE = 200  # steps of L-BFGS, before a sparse lasso turns to working sets
 _MOST_EPOCHS = 1000
 _ROUNDING_AT_CORNERS = 1e-10  # of the objective: with no tolerance, a gap that is not worth closing
+
+Attempt = Generator[Estimate, None, np.ndarray]
+"""It returns the parameters that it has reached."""
 
 
 def batch(hessians: Hessians, rule: StoppingRule, params: np.ndarray) -> Iterator[Estimate]:
@@ -46,7 +52,13 @@ def batch(hessians: Hessians, rule: StoppingRule, params: np.ndarray) -> Iterato
         hessians = Hessians(problem := problem.sample.rows)
     is_smooth = loss.is_squared or loss.smoothed(problem.baseline.score_scale) is loss
     solve = partial(_smooth, hessians, rule if is_smooth else rule.tightened(STAGE_TOL))
-    start = best = problem.estimate_at(params) if not is_smooth and params.any() else None
+    best = None
+    if suits_wide_lasso(problem) and not params[:, :-1].any():
+        yield (best := wide_lasso(problem))
+        params = best.params
+    start = None
+    if not is_smooth and params.any():
+        start = best = best or problem.estimate_at(params)
     for here in solve(problem, params) if is_smooth else _cornered(problem, solve, params, rule):
         best = here if best is None else here.or_better(best)
         # Wide roundings are worse than a good start. If they were epochs, a short run would stall.
@@ -86,58 +98,86 @@ def has_cheap_hessian(problem: Problem) -> bool:
 def _smooth(
     hessians: Hessians, rule: StoppingRule, problem: Problem, params: np.ndarray
 ) -> Iterator[Estimate]:
-    source, is_squared = problem.source, problem.loss.is_squared
+    """Each attempt goes on from the last, if that has not ended the run."""
     is_cheap = has_cheap_hessian(problem)
-    if suits_wide_ridge(problem):
-        params = yield from _wide_ridge(problem, params, rule)
-    if suits_wide_lasso(problem) and not params[:, :-1].any():
-        params = yield from wide_lasso(problem)
-    if suits_row_space(problem) and not params[:, :-1].any():
-        params = start_in_row_space(problem, _closely)
-    if problem.penalty.has_corners and (is_squarish(problem) or not is_cheap):
-        if source.is_sparse and not is_cheap:  # a pass costs little beside factoring
-            steps = quasi_newton(problem, hessians.nth(0), params)
-            params = yield from _follow(islice(steps, _SPARSE_PATIENCE), params)
-        params = yield from working_sets(problem, partial(_exactly, rule), params, rule)
-    if is_cheap and _may_need_no_hessian(problem):
-        steps = quasi_newton(problem, hard_columns(problem), params)
-        params = yield from _follow(islice(steps, int(hessian_cost(problem))), params)
-    if not is_cheap or problem.is_quadratic:
-        for hessian, patience in hessians.approximate():
-            if problem.is_quadratic:
-                steps = conjugate_gradients(hessian, params, rule)
-                steps = (
-                    steps if source.is_sparse else while_promising(steps, hessian, rule, patience)
-                )
-            else:
-                steps = quasi_newton(problem, hessian, params)
-            params = yield from _follow(islice(steps, patience), params)
-    if not is_squared and can_factor_hessian(problem):
+    if problem.penalty.has_corners:
+        if is_squarish(problem) or not is_cheap:
+            params = yield from _on_few_columns(hessians, rule, problem, params)
+    elif suits_wide_ridge(problem):
+        params = yield from _wide_ridge(rule, problem, params)
+    elif problem.loss.has_link and problem.penalty.is_ridge:
+        params = yield from _held_by_l2(rule, problem, params)
+    if problem.is_quadratic or not (is_cheap or _whitening_costs_a_hessian(problem)):
+        params = yield from _preconditioned(hessians, rule, problem, params)
+    if not problem.loss.is_squared and can_factor_hessian(problem):
         yield from newton(problem, params, rule)
-    elif is_squared and (exact := hessians.exact()):
+    elif problem.loss.is_squared and (exact := hessians.exact()):
         yield least_squares(problem, exact, params)
 
 
-def _may_need_no_hessian(problem: Problem) -> bool:
-    """With l2 the gradient bounds the gap, so L-BFGS gets as long as one Hessian would take."""
-    if not (problem.loss.has_link and problem.penalty.is_ridge):
-        return False
-    is_dense = problem.source.block is not None and not problem.source.is_sparse
-    return is_dense and hessian_cost(problem) > _DEAR_HESSIAN and not problem.sample
+def _whitening_costs_a_hessian(problem: Problem) -> bool:
+    source = problem.source
+    is_dense = source.block is not None and not source.is_sparse
+    is_one_score = problem.loss.n_scores == 1 and not problem.loss.is_squared
+    return is_dense and is_one_score and source.n_columns <= min(ALWAYS_FACTORED, source.n_rows)
 
 
-def _wide_ridge(
-    problem: Problem, params: np.ndarray, rule: StoppingRule
-) -> Generator[Estimate, None, np.ndarray]:
+def _on_few_columns(
+    hessians: Hessians, rule: StoppingRule, problem: Problem, params: np.ndarray
+) -> Attempt:
+    if problem.source.is_sparse and not has_cheap_hessian(problem):  # factoring costs many passes
+        steps = quasi_newton(problem, hessians.nth(0), params)
+        params = yield from _follow(islice(steps, _SPARSE_PATIENCE), params)
+    return (yield from working_sets(problem, partial(_exactly, rule), params, rule))
+
+
+def _wide_ridge(rule: StoppingRule, problem: Problem, params: np.ndarray) -> Attempt:
     passes = int(passes_to_solve(problem))
     if passes > _FEW_WIDE_PASSES and (hessian := within_the_rows(problem)):
-        steps = while_promising(conjugate_gradients(hessian, params, rule), hessian, rule, passes)
-        params = yield from _follow(islice(steps, passes), params)
+        steps = conjugate_gradients(hessian, params, rule)
+        params = yield from _follow(while_promising(steps, hessian, rule, passes), params)
     return (yield from _follow(wide_ridge(problem), params))
 
 
-def _follow(steps: Iterator[Estimate], params: np.ndarray) -> Generator[Estimate, None, np.ndarray]:
-    """Returns the last parameters."""
+def _held_by_l2(rule: StoppingRule, problem: Problem, params: np.ndarray) -> Attempt:
+    """The gradient bounds the gap, so L-BFGS may finish before any products would be paid for."""
+    source, is_wide = problem.source, suits_row_space(problem) and not params[:, :-1].any()
+    if source.block is None or source.is_sparse or problem.sample:
+        return params
+    passes = passes_to_start(problem) if is_wide else _passes_to_factor(problem)
+    is_likely = passes > _FEW_WIDE_PASSES and problem.is_barely_correlated
+    if is_likely or passes > _DEAR_PRODUCTS:
+        passes *= 1 + is_likely
+        hessian = hard_columns(problem)
+        if l2_bounds_the_gap(hessian):
+            steps = quasi_newton(problem, hessian, params)
+            params = yield from _follow(while_promising(steps, hessian, rule, int(passes)), params)
+    return start_in_row_space(problem, _closely) if is_wide else params
+
+
+def _passes_to_factor(problem: Problem) -> float:
+    """What the next attempt would spend on products and on using them. It may need none."""
+    source = problem.source
+    if has_cheap_hessian(problem):
+        return _WITH_ITS_STEPS * hessian_cost(problem)
+    return _WITH_ITS_STEPS * source.moments_cost * (source.n_columns <= ALWAYS_FACTORED)
+
+
+def _preconditioned(
+    hessians: Hessians, rule: StoppingRule, problem: Problem, params: np.ndarray
+) -> Attempt:
+    for hessian, patience in hessians.approximate():
+        if problem.is_quadratic:
+            steps = conjugate_gradients(hessian, params, rule)
+            if not problem.source.is_sparse:
+                steps = while_promising(steps, hessian, rule, patience)
+        else:
+            steps = quasi_newton(problem, hessian, params)
+        params = yield from _follow(islice(steps, patience), params)
+    return params
+
+
+def _follow(steps: Iterator[Estimate], params: np.ndarray) -> Attempt:
     for here in steps:
         yield here
         params = here.params

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from fastgd.kernels.blas import dots
-from fastgd.solvers.gaps import GradientBound, least_curvature
+from fastgd.solvers.gaps import GradientBound
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Evaluation
 from fastgd.solvers.state import Estimate, by_target
@@ -18,7 +18,6 @@ _GRADIENT_ROUNDING = 1e-28  # a decrement of this share of the objective is a gr
 _CHANCE = 30  # times the decrement that one column's float32 rounding shows on average
 _MOST_CANCELLATION = 1e4  # from the last measured objective, for the recurrence to keep ten digits
 _MOST_SCORE_ROUNDING = 1e-17  # of the MSE, likewise
-_STEPS_TO_JUDGE = 8  # the first few are spent on the largest eigenvalues, and gain erratically
 
 
 def conjugate_gradients(
@@ -47,21 +46,6 @@ def conjugate_gradients(
         yield problem.estimate(hessian.params(here.point), here.objective, gap, decrement)
         if not (here.objective < before.objective).any():
             return
-
-
-def while_promising(
-    steps: Iterator[Estimate], hessian: Preconditioner, rule: StoppingRule, patience: int | None
-) -> Iterator[Estimate]:
-    """Gives up early if, at the pace of their later half, they would outlast that many more."""
-    decrements, curvature = list[np.ndarray](), hessian.share or least_curvature(hessian)
-    for count, here in enumerate(steps):
-        yield here
-        decrements.append(np.minimum(here.decrement, decrements[-1] if count else np.inf))
-        if patience is not None and count >= max(_STEPS_TO_JUDGE, patience // 12):
-            pace = np.log(decrements[count // 2] / decrements[count]) / (count - count // 2)
-            way = np.log(decrements[count] / (curvature * rule.allowed(here.objective)))
-            if (way > pace * patience).any():
-                return
 
 
 def _float32_gradient(hessian: Preconditioner) -> float:

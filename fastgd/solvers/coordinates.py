@@ -58,7 +58,7 @@ class Coordinates:
             share = scale / np.where(density > 0, density, 1)  # stored values carry the penalties
         l2, l1 = penalty.l2 * scale * share, np.full(d, penalty.l1)
         l2[columns] = l1[columns] = 0
-        basis = hessian.basis * root if len(columns) else np.eye(0)
+        basis = hessian.gram.whitening.basis * scale[columns, None] if len(columns) else np.eye(0)
         self._turn = np.eye(rank := basis.shape[1])
         if penalty.has_l2:  # turn the basis so that the penalty has no cross terms either
             with serial_blas(len(columns)):

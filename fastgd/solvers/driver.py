@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fastgd.solvers.state import Epochs, Path, Plan, Solver, State, StopReason
+from fastgd.solvers.state import Epochs, Estimate, Path, Plan, Solver, State, StopReason
 from fastgd.solvers.stopping import StoppingRule
 
 Watcher = Callable[[State], StopReason | None]
@@ -29,8 +29,11 @@ def descend(
     guard: Guard | None = None,
     watchers: Sequence[Watcher] = (),
     path: Path | None = None,
-) -> None:
-    """Advance `state` until the rule, the solver, a watcher or the epoch limit ends the run."""
+) -> Estimate | None:
+    """Advance `state` until the rule, the solver, a watcher or the epoch limit ends the run.
+
+    Returns the solver's last estimate, if it made one.
+    """
     last: Epochs | None = None
     while state.stop_reason is None:
         with np.errstate(all="ignore"):  # overflow is for the guard to report
@@ -65,3 +68,4 @@ def descend(
                 state.stop_reason = reason
     if guard is not None:
         guard.check_result(state)
+    return last.last if last else None

@@ -20,6 +20,11 @@ def least_curvature(hessian: Preconditioner) -> float:
     return max(float(held.min(initial=1)), LEAST_CURVATURE)
 
 
+def l2_bounds_the_gap(hessian: Preconditioner) -> bool:
+    """Whether every column has so much that a `GradientBound` assumes nothing about them."""
+    return least_curvature(hessian) > 2 * LEAST_CURVATURE
+
+
 class GradientBound:
     """The gap is at most the squared gradient, over four times the least curvature."""
 

@@ -4,8 +4,10 @@ from operator import methodcaller
 
 import numpy as np
 
+from fastgd.blocks.base import Block
 from fastgd.blocks.moments import MAX_MOMENT_ORDER
 from fastgd.blocks.samples import Piece
+from fastgd.kernels.blas import product
 from fastgd.losses import Loss
 from fastgd.losses.base import Baseline
 from fastgd.sources.base import Source
@@ -14,6 +16,8 @@ MOST_SAMPLED_VALUES = 2**22  # of rows that are not in memory
 _FEWEST_SAMPLED, _ROWS_A_PARAMETER = 2048, 8
 _MANY_LEVELS = 512  # from here, a Hessian costs more to factor than to take from all rows
 _CENTRE_ROWS, BASELINE_ROWS = 31, 8192
+_CROWDING_ROWS = 24
+_UNCROWDED = 3  # independent columns have 1, and neighbours that are correlated by 0.7 have this
 
 
 def sample_share(source: Source, n_parameters: int) -> float | None:
@@ -41,6 +45,22 @@ def centre_of(source: Source) -> np.ndarray:
     assert X is not None
     X = np.sort(X if isinstance(X, np.ndarray) else X.toarray(), axis=0)
     return np.nan_to_num(X[len(X) // 2], posinf=0, neginf=0).astype(np.float64)
+
+
+def is_barely_correlated(block: Block) -> bool:
+    """A guess, for choosing a solver: whether cheap steps on dense columns will do.
+
+    A column's *crowding* is the sum of its squared correlations with all columns. Its mean is also
+    the variance of the product of two standardised rows, for each column.
+    """
+    if block.n_rows < _CROWDING_ROWS:
+        return True
+    rows = block.take(np.arange(_CROWDING_ROWS) * block.n_rows // _CROWDING_ROWS)
+    rows -= rows.mean(axis=0)
+    squares = np.einsum("ij,ij->j", rows, rows) / len(rows)
+    products = product(rows / np.where(squares > 0, squares, np.inf), rows.T)
+    apart = products[~np.eye(len(rows), dtype=bool)]
+    return bool(apart.var() < _UNCROWDED * np.count_nonzero(squares))
 
 
 def baseline_of(source: Source, loss: Loss) -> Baseline:

@@ -16,7 +16,7 @@ from fastgd.sources.base import Source
 
 _NARROW = 64  # columns whose moments cost little more than a pass
 _SAMPLED_PASSES = 5.5  # what a sample and the few passes after it cost, at the least
-_ALWAYS_FACTORED = 2048  # dense columns that are factored from the start
+ALWAYS_FACTORED = 2048  # dense columns that are factored from the start
 _MAX_DENSIFIED = 2**24  # values that are affordable as a dense copy, however small X is
 _SMALL = 2**20  # values that are factored in a blink
 _CHEAP_PASSES = 15  # conjugate gradients would take no fewer
@@ -98,7 +98,7 @@ def _options(problem: Problem) -> tuple[list[_Option | None], _Option | None]:
         exact = _Option(n * n * d / (source.n_values + 1), factoring.row_space)
         if n * d <= _SMALL:
             return [], exact
-    elif not source.is_sparse and d <= _ALWAYS_FACTORED:
+    elif not source.is_sparse and d <= ALWAYS_FACTORED:
         # A sample of m rows gains about m/d in each pass. This size balances its cost with theirs.
         size = max(8 * d, min(n // 12, 20 * n // d))
         is_tall = source.moments_cost > _SAMPLED_PASSES and n >= 3 * size and n * d * d >= 2**29

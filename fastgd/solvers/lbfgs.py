@@ -4,7 +4,6 @@ A step stays on one face of the penalty, which gives exact zeros (OWL-QN) and ke
 row of a point is a problem of its own, and all rows share their evaluations.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -15,11 +14,11 @@ from fastgd.kernels.blas import dots
 from fastgd.penalty import Penalty
 from fastgd.solvers.gaps import GradientBound
 from fastgd.solvers.local_steps import local_steps
+from fastgd.solvers.pairs import MEMORY, Pairs, Step
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import NO_PENALTY, Evaluation, Problem
 from fastgd.solvers.state import Estimate
 
-MEMORY = 10
 _MAX_TRIALS = 60
 # Nested text columns give many weak directions. More pairs find them, if rows dwarf the pairs.
 _LONG_MEMORY, _VALUES_A_PARAMETER = 30, 200
@@ -29,9 +28,6 @@ _SUFFICIENT_GAIN, _EASING = 1e-4, 0.1  # the usual Wolfe conditions
 _VALUE_ROUNDING = 1e-14  # of the objective. A smaller change is judged by the slope alone.
 
 Evaluate = Callable[[np.ndarray], Evaluation]
-Step = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
-"""A guess at Newton's step for a gradient, over the parameters that are free, or else all."""
-Pairs = deque[tuple[np.ndarray, np.ndarray]]
 
 
 def quasi_newton(
@@ -94,56 +90,21 @@ def lbfgs(
     memory: int = MEMORY,
 ) -> Iterator[Evaluation]:
     """Yield ever lower points. It ends by yielding one that it cannot improve."""
-    pairs: Pairs = deque(maxlen=memory)
+    pairs = Pairs(here, memory)
     while True:
         slope, face, free = penalty.least_slope(here.point, here.gradient), None, None
         if penalty.has_corners:
             free = penalty.is_on_a_face(here.point) | (slope != 0)
             face = penalty.face(here.point, -slope)
-        there = _line_search(evaluate, here, slope, two_loop(slope, pairs, step, free), face)
+        there = _line_search(evaluate, here, slope, pairs.corrected(slope, step, free), face)
         if there is here and pairs:
             pairs.clear()
             continue
         yield there
         if there is here:
             return
-        pairs.append((there.point - here.point, there.gradient - here.gradient))
+        pairs.add(here, there)
         here = there
-
-
-def two_loop(slope: np.ndarray, pairs: Pairs, step: Step, free: np.ndarray | None) -> np.ndarray:
-    """The recursion that corrects `step` by the pairs of moves and changes of gradient."""
-    # Under l1 the free parameters may be few, and the rest are then not worth reading.
-    used = np.arange(0) if free is None else np.flatnonzero(free.any(axis=0))
-
-    def within(vector: np.ndarray) -> np.ndarray:
-        return vector if free is None else vector.take(used, axis=1) * is_free
-
-    def step_within(vector: np.ndarray) -> np.ndarray:
-        return step(vector, None) if free is None else within(step(whole(vector), free))
-
-    def whole(vector: np.ndarray) -> np.ndarray:
-        if free is None:
-            return vector
-        full = np.zeros_like(slope)
-        full[:, used] = vector
-        return full
-
-    is_free = True if free is None else free[:, used]
-    result, scaling = within(slope).copy(), np.ones(len(slope))
-    terms: list[tuple[np.ndarray, ...]] = []
-    for move, change in (map(within, pair) for pair in reversed(pairs)):
-        curvature = dots(move, change)
-        inverse = np.where(curvature > 0, 1 / curvature, 0)
-        if not terms:
-            scaling = -curvature / dots(change, step_within(change))
-        share = inverse * dots(move, result)
-        result -= share[:, None] * change
-        terms.append((move, change, inverse, share))
-    result = step_within(result) * np.where((scaling > 0) & (scaling < np.inf), scaling, 1)[:, None]
-    for move, change, inverse, share in reversed(terms):
-        result -= (share + inverse * dots(change, result))[:, None] * move
-    return whole(result)
 
 
 def _line_search(

@@ -8,12 +8,12 @@ from fastgd.solvers.divergence import LossGuard, raise_divergence, stable_rate
 from fastgd.solvers.driver import Watcher, descend
 from fastgd.solvers.run import Run
 from fastgd.solvers.small import small_table
-from fastgd.solvers.state import Epochs, Solver, State
+from fastgd.solvers.state import Epochs, Estimate, Solver, State
 from fastgd.solvers.textbook import Textbook
 
 
-def finish(run: Run, watchers: Sequence[Watcher] = ()) -> None:
-    """Advance its state to the end."""
+def finish(run: Run, watchers: Sequence[Watcher] = ()) -> Estimate | None:
+    """Advance its state to the end, as `descend` does."""
     plan, guard = run.plan, None
 
     def diverged(state: State) -> None:
@@ -29,4 +29,4 @@ def finish(run: Run, watchers: Sequence[Watcher] = ()) -> None:
         solver = map(Epochs.of, batch(run.hessians, run.rule, run.state.params))
     else:
         solver = map(Epochs.of, annealed(run))
-    descend(solver, run.rule, plan, run.state, guard, watchers, run.path)
+    return descend(solver, run.rule, plan, run.state, guard, watchers, run.path)

@@ -7,16 +7,15 @@ rows.
 """
 
 import math
-from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 
 from fastgd.solvers.certificate import SLACK, duality_gap
-from fastgd.solvers.lbfgs import MEMORY, Pairs, two_loop
 from fastgd.solvers.line_search import line_search
 from fastgd.solvers.local_hessian import LocalHessian, hessian_cost
+from fastgd.solvers.pairs import Pairs
 from fastgd.solvers.problem import Evaluation, Problem
 from fastgd.solvers.state import Estimate
 from fastgd.solvers.stopping import StoppingRule
@@ -94,7 +93,7 @@ class _Model:
 
     def __init__(self, problem: Problem, here: Evaluation) -> None:
         self._problem, self._cost = problem, hessian_cost(problem)
-        self._pairs: Pairs = deque(maxlen=MEMORY)
+        self._pairs = Pairs(here)
         self._n_sampled = 1 + _SAMPLE_HESSIANS if problem.sample else 0
         self._damping = 0.0
         self._take(here)
@@ -144,7 +143,7 @@ class _Model:
         if not self._pairs:
             return step
         slope = here.gradient.reshape(1, -1)
-        return two_loop(slope, self._pairs, self.hessian.step, None).reshape(step.shape)
+        return self._pairs.corrected(slope, self.hessian.step, None).reshape(step.shape)
 
     def learn(self, before: Evaluation, here: Evaluation, length: float) -> None:
         """From a step that was `length` times as long as it was planned to be."""
@@ -153,5 +152,4 @@ class _Model:
         else:
             self._damping *= 0.1 * (self._damping > _FADED)
         if not self._problem.penalty.has_corners:
-            change = here.gradient - before.gradient
-            self._pairs.append(((here.point - before.point).reshape(1, -1), change.reshape(1, -1)))
+            self._pairs.add(before, here)

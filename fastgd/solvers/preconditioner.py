@@ -46,11 +46,6 @@ class Preconditioner:
         self.scale = self.varies / np.sqrt(diagonal)
 
     @cached_property
-    def basis(self) -> np.ndarray:
-        """Directions of unit curvature, in the units of the whitened columns."""
-        return self.gram.whitening.basis * self.scale[self.whitened, None]
-
-    @cached_property
     def standardizing(self) -> np.ndarray:
         """Scales that give each column a spread of 1, or 0 if it has none. They ignore l2."""
         return self.varies / np.where(self.varies, self.spread, 1)
@@ -111,8 +106,9 @@ class Preconditioner:
         step = gradient * (-0.5 / self.curvature if is_all else self._diagonal_step)
         if len(self.whitened):
             columns = slice(-1) if is_all else self.whitened
-            along = product(gradient[:, columns], self.basis) * -0.5
-            step[:, columns] = product(along, self.basis.T)
+            scale, basis = self.scale[slice(None) if is_all else columns], self.gram.whitening.basis
+            along = product(gradient[:, columns] * scale, basis) * -0.5
+            step[:, columns] = product(along, basis.T) * scale
         return step
 
     def decrement(self, gradient: np.ndarray) -> np.ndarray:

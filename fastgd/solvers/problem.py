@@ -17,7 +17,7 @@ from fastgd.losses import Loss, Squared
 from fastgd.losses.base import Baseline
 from fastgd.penalty import Penalty
 from fastgd.progress import Progress
-from fastgd.solvers.glances import baseline_of, centre_of, sample_share
+from fastgd.solvers.glances import baseline_of, centre_of, is_barely_correlated, sample_share
 from fastgd.solvers.state import Estimate, by_target
 from fastgd.sources.base import Source
 from fastgd.sources.memory import sample_of
@@ -164,6 +164,13 @@ class Problem:
         baseline = self.sample.rows.baseline if self.sample else baseline_of(self.source, self.loss)
         self.require_finite(np.array(baseline[1:]))
         return baseline
+
+    @_of_the_rows
+    def is_barely_correlated(self) -> bool:
+        source = self.source
+        return (
+            source.block is not None and not source.is_sparse and is_barely_correlated(source.block)
+        )
 
     def point(self, params: np.ndarray) -> np.ndarray:
         """The same scores, about the centre."""

@@ -15,10 +15,11 @@ from fastgd.penalty import Penalty
 from fastgd.solvers.local_hessian import FEW_PARAMETERS
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
-from fastgd.solvers.wide_ridge import row_products
+from fastgd.solvers.wide_ridge import passes_to_solve, row_products
 from fastgd.sources.memory import with_other_columns
 
-_MOST_ROWS = 600  # with more, Newton's steps on the square table cost more than they save
+_MOST_ROWS = 4096  # whose products take up 134 MB
+_SQUARE_SOLVE = 2  # times the cost of the products: about that of the whole start
 _JITTER = 1e-10  # of the diagonal, so that repeated rows can be factored
 
 
@@ -28,8 +29,12 @@ def suits_row_space(problem: Problem) -> bool:
         return False
     assert source.block is not None
     is_wide = source.n_columns > max(2 * source.n_rows, FEW_PARAMETERS)
-    is_small = source.n_rows * loss.n_scores <= _MOST_ROWS
+    is_small = source.n_rows <= _MOST_ROWS
     return is_wide and is_small and not source.is_sparse and source.block.offset is None
+
+
+def passes_to_start(problem: Problem) -> float:
+    return _SQUARE_SOLVE * passes_to_solve(problem) / (1 + problem.loss.n_scores // 4)
 
 
 def start_in_row_space(problem: Problem, solve: Callable[[Problem], np.ndarray]) -> np.ndarray:

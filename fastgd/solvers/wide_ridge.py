@@ -10,8 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastgd.blocks.base import Block
+from fastgd.blocks.moments import in_strips
 from fastgd.kernels import tiled
 from fastgd.kernels.blas import dots, serial_blas
+from fastgd.solvers.gaps import l2_bounds_the_gap
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.state import Estimate
@@ -53,6 +55,7 @@ def within_the_rows(problem: Problem) -> Preconditioner | None:
         if ratios.max() > _ALIKE * ratios.min():
             return None
         hessian.scale = hessian.varies / np.sqrt(problem.penalty.l2 * ratios.mean())
+        return hessian if l2_bounds_the_gap(hessian) else None
     return hessian
 
 
@@ -114,7 +117,8 @@ def _factor(
     if not (trace := products.trace()) < _MOST_CANCELLATION:
         return None
     if problem.fit_intercept:  # centred rows add up to nothing, so that direction needs some size
-        products += np.outer(roots * (trace / len(roots)), roots)
+        for rows in in_strips(0, len(roots), len(roots)):
+            products[rows] += np.outer(roots[rows] * (trace / len(roots)), roots)
     diagonal = products.diagonal() + np.where(roots > 0, ridge, 1.0)
     np.fill_diagonal(products, diagonal)
     if not tiled.cholesky(products, problem.source.n_threads):

@@ -14,7 +14,6 @@ from fastgd.solvers.problem import Problem
 from fastgd.sources.folds import Folds
 
 Term = Literal["l1", "l2"]
-FOLD_ROUNDING = 1e-13  # of a column's variance over all rows: what is left if a fit has none of it
 
 
 @dataclass(frozen=True)

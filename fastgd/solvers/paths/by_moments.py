@@ -8,8 +8,8 @@ from fastgd.blocks.moments import Moments
 from fastgd.kernels import threads
 from fastgd.kernels.active_set import Columns
 from fastgd.kernels.blas import serial_blas
-from fastgd.solvers.active_sets import ActiveSet
-from fastgd.solvers.paths.base import FOLD_ROUNDING, Follower, Ray, Stretch
+from fastgd.solvers.active_sets import CONSTANT_COLUMN, ActiveSet
+from fastgd.solvers.paths.base import Follower, Ray, Stretch
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.whitening import factor, with_flat
@@ -72,7 +72,7 @@ class RidgeByMoments(_ByMoments):
         (matrix, with_y), squares = self._products(self._fitted[fit]), self._scale**2
         middle = np.sqrt(values[0] * values[-1])
         diagonal = matrix.diagonal() + self.ray.at(middle).l2 * squares
-        varies = diagonal > FOLD_ROUNDING
+        varies = diagonal > CONSTANT_COLUMN
         unit = varies / np.sqrt(np.where(varies, diagonal, 1))
         matrix *= np.outer(unit, unit)
         np.fill_diagonal(matrix, varies)
@@ -95,12 +95,12 @@ class LassoByMoments(_ByMoments):
         from scipy.linalg import lapack, solve_triangular
 
         matrix, with_y = self._products(self._fitted[fit])
-        lower, pivots, rank, _ = lapack.dpstrf(matrix, FOLD_ROUNDING, 1)
+        lower, pivots, rank, _ = lapack.dpstrf(matrix, CONSTANT_COLUMN, 1)
         order, lower, everything = pivots - 1, np.tril(lower[:, :rank]), np.arange(len(matrix))
         X, terms, paths = lower[np.argsort(order)], self.ray.terms(self._scale), []
         X, squares = np.ascontiguousarray(X), np.einsum("jr,jr->j", X, X)
         for own, active in zip(with_y[:, order[:rank]], self._sets[fit], strict=True):
             y = solve_triangular(lower[:rank], own, lower=True, check_finite=False) if rank else own
-            data = Columns(X, y, np.ones(rank), 0 * squares, squares * (squares > FOLD_ROUNDING))
+            data = Columns(X, y, np.ones(rank), 0 * squares, squares * (squares > CONSTANT_COLUMN))
             paths.append(active.follow(data, terms, everything, everything, values)[0])
         return np.stack([each[: min(map(len, paths))] for each in paths], axis=1)

@@ -10,7 +10,8 @@ from fastgd.kernels import threads
 from fastgd.kernels.blas import dots
 from fastgd.kernels.coordinates import SweptColumns, all_pulls, sweep
 from fastgd.kernels.stream import CONSTANT_SPREAD
-from fastgd.solvers.paths.base import FOLD_ROUNDING, Follower, Ray, Stretch, weights_of_fits
+from fastgd.solvers.active_sets import CONSTANT_COLUMN
+from fastgd.solvers.paths.base import Follower, Ray, Stretch, weights_of_fits
 from fastgd.solvers.problem import Problem
 from fastgd.sources.folds import Folds
 
@@ -39,7 +40,7 @@ class SparseLasso(Follower):
         X, weights, held_out, results = self._X, self._weights[fit], self._held_out[fit], []
         means, seconds = (X @ weights) * self.problem.fit_intercept, self._squared @ weights
         squares = seconds - means * means
-        squares[squares <= (FOLD_ROUNDING + CONSTANT_SPREAD) * seconds] = 0
+        squares[squares <= (CONSTANT_COLUMN + CONSTANT_SPREAD) * seconds] = 0
         data, coef = (
             SweptColumns((X.data, X.indices, X.indptr), weights, means, squares),
             self._coefs[fit],

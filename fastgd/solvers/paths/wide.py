@@ -8,8 +8,8 @@ from fastgd.kernels import threads
 from fastgd.kernels.active_set import Columns, Terms, measure_columns
 from fastgd.kernels.blas import serial_blas
 from fastgd.penalty import Penalty
-from fastgd.solvers.active_sets import MOST_ACTIVE, MOST_GATHERED, ActiveSet
-from fastgd.solvers.paths.base import FOLD_ROUNDING, Follower, Ray, Stretch, weights_of_fits
+from fastgd.solvers.active_sets import CONSTANT_COLUMN, MOST_ACTIVE, MOST_GATHERED, ActiveSet
+from fastgd.solvers.paths.base import Follower, Ray, Stretch, weights_of_fits
 from fastgd.solvers.paths.by_moments import RidgeByMoments
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
@@ -102,7 +102,9 @@ class WideLasso(Follower):
         def solve(i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             (fit, values), level = work[i], self._middle(weights[i] @ self._y)
             data = Columns(X, self._y - level, weights[i], *np.zeros((2, len(X))))
-            measure_columns(data, places.searchsorted(chosen[i]), centre is not None, FOLD_ROUNDING)
+            measure_columns(
+                data, places.searchsorted(chosen[i]), centre is not None, CONSTANT_COLUMN
+            )
             coefs, residuals = fit.active.follow(data, terms, places, chosen[i], values)
             return coefs, level - coefs @ data.means, residuals
 

@@ -1,0 +1,28 @@
+"""Following a cheap solver for only as long as it looks quicker than the next one."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from fastgd.solvers.gaps import least_curvature
+from fastgd.solvers.preconditioner import Preconditioner
+from fastgd.solvers.state import Estimate
+from fastgd.solvers.stopping import StoppingRule
+
+_STEPS_TO_JUDGE = 8  # the first few are spent on the largest eigenvalues, and gain erratically
+
+
+def while_promising(
+    steps: Iterator[Estimate], hessian: Preconditioner, rule: StoppingRule, patience: int | None
+) -> Iterator[Estimate]:
+    """Up to that many; or fewer if, at the pace of their later half, as many more would not do."""
+    decrements, curvature = list[np.ndarray](), hessian.share or least_curvature(hessian)
+    for count, here in enumerate(islice(steps, patience)):
+        yield here
+        decrements.append(np.minimum(here.decrement, decrements[-1] if count else np.inf))
+        if patience is not None and count >= max(_STEPS_TO_JUDGE, patience // 12):
+            pace = np.log(decrements[count // 2] / decrements[count]) / (count - count // 2)
+            way = np.log(decrements[count] / (curvature * rule.allowed(here.objective)))
+            if (way > pace * patience).any():
+                return
