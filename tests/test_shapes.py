@@ -6,12 +6,24 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import sparse, special
 from sklearn import linear_model
 
 import fastgd
+from fastgd.blocks.dense import Dense
 from fastgd.kernels import tiled
-from tests.hard_tables import GROUPS, HardTable
+from fastgd.losses import Gamma, Huber, Logistic, Poisson
+from fastgd.solvers.glances import is_barely_correlated
+from tests.hard_tables import (
+    GROUPS,
+    HardTable,
+    a_total,
+    levels,
+    odometer,
+    quick_trips,
+    rare_trips,
+    units,
+)
 from tests.test_promise import assert_keeps_its_promise, noise
 
 
@@ -183,3 +195,69 @@ def test_an_elastic_net_that_uses_hundreds_of_columns(is_sparse, fit_intercept):
     assert (fit.stop_reason, fit.n_epochs) == ("converged", 1)
     assert np.count_nonzero(fit.coef) > 200
     np.testing.assert_allclose(fit.coef, exact.fit(X, y, weights).coef_, atol=1e-7)
+
+
+def assert_is_stationary(fit, X, y, loss, l1, weights, offset, fit_intercept):
+    scores = X @ fit.coef + fit.intercept + offset
+    slopes = loss.value_and_derivative(scores, y)[1] * weights / weights.sum()
+    pulls, is_used = -slopes @ (X - fit_intercept * X.mean(axis=0)) / l1, fit.coef != 0
+    assert fit.converged
+    assert abs(slopes.sum() if fit_intercept else fit.intercept) < 1e-8
+    np.testing.assert_allclose(pulls[is_used], np.sign(fit.coef[is_used]), atol=1e-6)
+    assert np.abs(pulls).max() < 1 + 1e-6
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(("n", "d"), [(150, 2000), (500, 400), (3000, 150)])
+@pytest.mark.parametrize("loss", [Logistic(), Poisson(), Gamma(), Huber(1.0)], ids=repr)
+def test_l1_with_other_losses_meets_its_conditions(loss, n, d, fit_intercept):
+    (X, y), rng = table(n, d), np.random.default_rng(1)
+    X, y = X - 3, (y - y.mean()) / y.std()
+    y = {Logistic: y > 0.3, Poisson: rng.poisson(np.exp(y)), Gamma: np.exp(y)}.get(type(loss), y)
+    X[:, 2], weights, offset = 0, np.arange(n) % 4, rng.uniform(-0.2, 0.2, n)
+    options = {"sample_weight": weights, "offset": offset, "fit_intercept": fit_intercept}
+    fit = fastgd.solve(X, y, loss=loss, l1=0.05, **options)
+    assert np.count_nonzero(fit.coef) > 5
+    # With nearly a column for each row that has weight, the sweeps hand over.
+    assert fit.n_epochs == 1 or np.count_nonzero(fit.coef) > 0.8 * np.count_nonzero(weights)
+    assert_is_stationary(fit, X, y, loss, 0.05, weights, offset, fit_intercept)
+
+
+def test_huber_with_l1_on_collinear_columns_and_few_rows_near_the_fit():
+    hard = HardTable.of([a_total, levels, partial(noise, d=100)], 90, seed=973)
+    y = 2 * (hard.y - hard.y.mean()) / hard.y.std()
+    fit = fastgd.solve(hard.X, y, loss=Huber(0.1), l1=0.02)
+    assert_is_stationary(fit, hard.X, y, Huber(0.1), 0.02, np.ones(90), 0, True)
+
+
+def least_log_loss(hard, labels, l2):
+    """By Newton's method on the easy columns."""
+    X, turn = np.c_[hard.easy, np.ones(len(labels))], np.c_[hard.turn, np.zeros(len(hard.turn))]
+    w, ridge = np.zeros(X.shape[1]), l2 * turn.T @ turn
+    for _ in range(25):
+        p = special.expit(X @ w)
+        hessian = (X.T * p * (1 - p)) @ X / len(X) + 2 * ridge
+        unit = hessian.diagonal() ** -0.5
+        slope = (p - labels) @ X / len(X) + 2 * ridge @ w
+        w -= unit * np.linalg.solve(hessian * unit * unit[:, None], slope * unit)
+    return np.mean(np.logaddexp(0, X @ w) - labels * (X @ w)) + l2 * np.sum((turn @ w) ** 2)
+
+
+@pytest.mark.parametrize("l2", [1e-9, 1e-4, 0.1])
+@pytest.mark.parametrize("group", [quick_trips, odometer, rare_trips, units])
+def test_classes_on_hard_columns_among_hundreds(group, l2):
+    hard = HardTable.of([group, partial(noise, d=400)], 3000, noise=8)
+    labels = hard.y > np.median(hard.y)
+    fit = fastgd.solve(hard.X, labels, loss="logistic", l2=l2)
+    scores = (hard.X.astype(np.longdouble) @ fit.coef + fit.intercept).astype(float)
+    reached = np.mean(np.logaddexp(0, scores) - labels * scores) + l2 * fit.coef @ fit.coef
+    assert fit.converged
+    assert reached == pytest.approx(least_log_loss(hard, labels, l2), rel=2e-8)
+
+
+@pytest.mark.parametrize("d", [80, 3000])
+@pytest.mark.parametrize(("correlation", "expected"), [(0, True), (0.3, True), (0.95, False)])
+def test_a_glance_tells_correlated_columns(d, correlation, expected):
+    X, y = table(500, d, correlation, spread=3)
+    X[:, 5] = 1
+    assert is_barely_correlated(Dense(X, y[None], None, 1)) == expected

@@ -19,6 +19,9 @@ _FLOAT32_MARGIN = 2  # a direction must vary this many times as much as float32'
 _FLOAT32_ROUNDING = 2.0**-23 / 12**0.5  # of a value, at most, as a root mean square
 _TRUSTED_PIVOT = 1e-9  # of a unit diagonal, which leaves the pivot six or seven digits
 _ROOT_ROUNDING = 1e-14  # what a product with a square root of unit columns cannot resolve
+_FACTOR_ROUNDING = (
+    1e-15  # times the root of the condition: how far a factor misses a flat direction
+)
 _MOST_COLUMNS = 0.8  # for this share of them, holding the others still is cheaper than factoring
 
 Multiply = Callable[[np.ndarray], np.ndarray]
@@ -158,6 +161,8 @@ class Gram:
             return self._last[1]
         if self._needs_root:
             root, noise = self.root[:, columns], np.full(len(columns), _ROOT_ROUNDING)
+            if not self.whitening.was_remeasured:
+                noise += _FACTOR_ROUNDING * self.condition**0.5
             found = settle(
                 *factor(product(root.T, root)), lambda v: product(root.T, product(root, v)), noise
             )
