@@ -51,7 +51,7 @@ _SHORT_BYTES, _RUN = 320, 32
 @inlined
 def rows_ahead(X: np.ndarray) -> int:
     """How many shuffled rows to fetch early: enough to hide memory's latency, and fit in L1."""
-    return max(4, min(32, 8192 // X.strides[0]))
+    return max(4, min(64, 8192 // X.strides[0]))
 
 
 @inlined
