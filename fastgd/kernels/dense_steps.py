@@ -55,6 +55,12 @@ def _bounded(w: Vector, j: int, bounds: np.ndarray | None) -> Vector:
 
 
 @inlined
+def _is_linear(l1: Strength, paid: np.ndarray | None, bounds: np.ndarray | None) -> bool:
+    """Whether a step only decays the coefficients and adds a multiple of the row."""
+    return l1 is None and paid is None and bounds is None
+
+
+@inlined
 def _add_to_average(average: np.ndarray | None, j: int, w: Vector, share: float) -> None:
     if average is not None:
         store(average, j, load(average, j, w) + (w - load(average, j, w)) * share)
@@ -122,13 +128,13 @@ def dense_steps(
     `iterate`, as scikit-learn's stopping rule wants them.
     """
     (X, y, weights, offset), coef, scalars = rows, iterate.coef, iterate.scalars[0]
-    d, zero, ahead, line = X.shape[1], zeros_for(coef), rows_ahead(X), 64 // X.itemsize
-    half = (d + 2 * line - 1) // (2 * line) * line  # a row's two halves arrive faster side by side
+    d, zero, ahead = X.shape[1], zeros_for(coef), rows_ahead(X)
     size, length = 1 if partials is None else update.batch_size, order.shape[1]
     l2, l1, passive = uniform(update.l2), uniform(update.l1), update.passive_aggressive
     intercept, mean_intercept = scalars.intercept, scalars.mean_intercept
     n_seen, owed, step, row = scalars.n_seen, scalars.l1_owed, 0, item(order, 0)
-    dot = squares = sizes = penalties = zero
+    dot = overlap = squares = sizes = penalties = zero
+    is_linear, factor = _is_linear(update.l1, iterate.l1_paid, update.bounds), 0.0
     for j in range(0, d, lanes(zero)):
         w = load(coef, j, zero)
         dot += load_first(X, row * d + j, zero, d - j) * w
@@ -141,7 +147,7 @@ def dense_steps(
                 later, following = peek(order, start + ahead), peek(order, start + 1)
                 prefetch(X, later * d + last_lane(d, zero))
                 prefetch_target(rows, later)
-                score = total(dot) + (intercept + offset_of(offset, row))
+                score = total(dot) + offset_of(offset, row) + (intercept - factor * total(overlap))
                 value, derivative = value_and_derivative(loss, score, item(y, row))
                 run_loss += value if trail is None else value * weight_of(weights, row)
                 factor = move = derivative * (rate * weight_of(weights, row))
@@ -163,22 +169,26 @@ def dense_steps(
             share = share_of_average(iterate.average, update, n_seen, m)
             mean_intercept += (intercept - mean_intercept) * share
             penalties += (squares * l2 + sizes * l1) * m
-            old_sizes, dot, squares, sizes = sizes, zero, zero, zero
+            old_sizes, dot, overlap, squares, sizes = sizes, zero, zero, zero, zero
             for j in range(0, d, lanes(zero)):
                 if partials is None:
-                    prefetch(X, later * d + (j >> 1 & -line) + (half if j & line else 0))
+                    prefetch(X, later * d + j)
                     gradient = load_first(X, row * d + j, zero, d - j)
                 else:
                     gradient = _take_parts(partials, j, zero)
-                w = load(coef, j, zero) * _decay(update.l2, j, rate, update.least_decay, zero)
-                w -= gradient * factor
+                kept = load(coef, j, zero) * _decay(update.l2, j, rate, update.least_decay, zero)
+                w = kept - gradient * factor
                 squares, sizes = squares + w * w, sizes + clamp(w, 0 - w, np.inf)
                 w = _shrunk(w, j, update.l1, rate, owed, iterate.l1_paid)
                 w = _bounded(w, j, update.bounds)
                 store(coef, j, w)
                 _add_to_average(iterate.average, j, w, share)
                 if partials is None:
-                    dot += load_first(X, following * d + j, zero, d - j) * w
+                    x = load_first(X, following * d + j, zero, d - j)
+                    if is_linear:
+                        dot, overlap = dot + x * kept, overlap + x * gradient
+                    else:
+                        dot += x * w
             if move == 0:  # scikit-learn then only rescales the l1 norm that it last measured
                 sizes = old_sizes * max(0.0, 1 - 2 * rate * l2)
             if partials is None:
