@@ -76,10 +76,11 @@ def _sum_batch(
     passive: int | None,
     rate: float,
     sums: np.ndarray,
+    skip: int,
 ) -> tuple[float, float]:
     """As `sum_rows`. A passive-aggressive step also needs each row's length."""
     if passive is None:
-        return sum_rows(rows, order, span, model, loss, sums)
+        return sum_rows(rows, order, span, model, loss, sums, skip)
     X, d, zero = rows.X, rows.X.shape[1], zeros_for(sums)
     derivative_sum = loss_sum = 0.0
     for position in range(span[0], span[1]):
@@ -158,7 +159,7 @@ def dense_steps(
                     first, sums = start + int(np.intp(p)) * part_size, partials[p]
                     span = first, min(first + part_size, start + m)
                     sums[-2], sums[-1] = _sum_batch(
-                        rows, order, span, model, loss, passive, rate, sums
+                        rows, order, span, model, loss, passive, rate, sums, m - part_size
                     )
                 factor, move = rate / m, 0.0
                 for part in range(n_parts):

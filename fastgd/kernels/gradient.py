@@ -96,8 +96,12 @@ def sum_rows(
     model: Linear,
     loss: CompiledLoss,
     gradient: np.ndarray,
+    skip: int,
 ) -> tuple[float, float]:
-    """A span of the rows of C-ordered X, or of the positions in `order` if there is one."""
+    """A span of the rows of C-ordered X, or of the positions in `order` if there is one.
+
+    The caller's next span starts `skip` positions after this one ends, and is fetched early.
+    """
     (X, y, weights, offset), (coef, intercept, centre), (start, stop) = rows, model, span
     d, gap, zero, ahead = X.shape[1], pitch(X), zeros_for(coef), rows_ahead(X)
     derivatives = derivative_sums = loss_sums = pack(coef, (0, 0, 0, 0))
@@ -115,7 +119,8 @@ def sum_rows(
         else:
             first, last = start + 4 * step, order.size - 1
             quad, n_real = gathered(order, spaced(first, 1, stop - 1)), stop - first
-            later = gathered(order, spaced(min(first + ahead, last), 1, last))
+            first += ahead + skip * (first + ahead >= stop)
+            later = gathered(order, spaced(min(first, last), 1, last))
             upcoming = scaled(later, gap, 0)
             prefetch_quad(X, upcoming, last_lane(d, zero))
             prefetch_quad(y, later, 0)
@@ -151,7 +156,7 @@ def _sum_c_order(
     if width is None:
         if is_costly(loss) and rows.X.shape[1] * model.coef.itemsize <= _SHORT_BYTES:
             return _sum_runs(rows, span, model, loss, gradient, scratch)
-        return sum_rows(rows, None, span, model, loss, gradient)
+        return sum_rows(rows, None, span, model, loss, gradient, 0)
     (X, y, weights, offset), (coef, intercept, centre), d = rows, model, len(width)
     derivative_sums = loss_sums = zero = zeros_for(coef)
     step, ahead = lanes(zero), _NARROW_AHEAD_BYTES // X.itemsize

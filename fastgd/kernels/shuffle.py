@@ -1,9 +1,12 @@
 """Random row orders that can be computed a piece at a time, in cache, with no state."""
 
 import numpy as np
+from numba import prange
 from numpy import uint32, uint64
 
 from fastgd.kernels.compiling import Kernel, inlined
+
+_RUN = 2048  # positions, which stay in the first cache
 
 
 @inlined
@@ -35,29 +38,36 @@ def _permute(position: uint64, bits: uint64, n_high: uint32, keys: tuple[uint64,
     return uint64(high) << bits | uint64(low)
 
 
+@inlined
+def _draw_run(n: int, replace: bool, key: uint64, start: int, rows: np.ndarray) -> None:
+    if replace:
+        for i in range(len(rows)):
+            fraction = np.intp(_mix64(key + uint64(start + i)) >> uint64(11)) * 2.0**-53
+            rows[i] = min(np.intp(fraction * n), n - 1)
+        return
+    bits = uint64(0)
+    while 1 << (2 * np.intp(bits)) < n:
+        bits += uint64(1)
+    n_high = uint32((uint64(n - 1) >> bits) + uint64(1))
+    for i in range(len(rows)):
+        rows[i] = start + i
+    for _ in range(1 if n > 2**16 else 3):  # a small network mixes poorly, so repeat it
+        keys = key, _mix64(key)
+        key = _mix64(keys[1])
+        for i in range(len(rows)):
+            rows[i] = _permute(uint64(rows[i]), bits, n_high, keys)
+        for i in range(len(rows)):  # walk the few that landed past n on round their cycle
+            while rows[i] >= n:
+                rows[i] = _permute(uint64(rows[i]), bits, n_high, keys)
+
+
 @Kernel
 def draw_rows(
     n: int, replace: bool, seed: int, first_epoch: int, start: int, out: np.ndarray
 ) -> None:
     """Fill `out[e]` with the rows at positions `start` onwards of epoch `first_epoch + e`."""
-    bits = uint64(0)
-    while 1 << (2 * np.intp(bits)) < n:
-        bits += uint64(1)
-    n_high = uint32((uint64(n - 1) >> bits) + uint64(1))
     for epoch in range(len(out)):
-        rows, key = out[epoch], _mix64(_mix64(uint64(seed)) + uint64(first_epoch + epoch))
-        if replace:
-            for i in range(len(rows)):
-                fraction = np.intp(_mix64(key + uint64(start + i)) >> uint64(11)) * 2.0**-53
-                rows[i] = min(np.intp(fraction * n), n - 1)
-            continue
-        for i in range(len(rows)):
-            rows[i] = start + i
-        for _ in range(1 if n > 2**16 else 3):  # a small network mixes poorly, so repeat it
-            keys = key, _mix64(key)
-            key = _mix64(keys[1])
-            for i in range(len(rows)):
-                rows[i] = _permute(uint64(rows[i]), bits, n_high, keys)
-            for i in range(len(rows)):  # walk the few that landed past n on round their cycle
-                while rows[i] >= n:
-                    rows[i] = _permute(uint64(rows[i]), bits, n_high, keys)
+        key = _mix64(_mix64(uint64(seed)) + uint64(first_epoch + epoch))
+        for run in prange(-(-out.shape[1] // _RUN)):
+            first = int(np.intp(run)) * _RUN
+            _draw_run(n, replace, key, start + first, out[epoch, first : first + _RUN])

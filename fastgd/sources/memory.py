@@ -59,7 +59,8 @@ class MemorySource(Source):
         self, sampler: Sampler, epoch: int, batch_size: int
     ) -> Iterator[tuple[Block, np.ndarray]]:
         length = self.block.rows_per_call(batch_size)
-        return ((self.block, rows) for rows in sampler.epoch(self.n_rows, epoch, length))
+        orders = sampler.epoch(self.n_rows, epoch, length, self.n_threads)
+        return ((self.block, rows) for rows in orders)
 
 
 def open_memory(given: Given, access: Access) -> Source:
