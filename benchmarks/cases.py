@@ -388,7 +388,7 @@ def _classifiers():
     yield case(data.standard, 1_000_000, 20, steps, "invscaling", "hinge")
     yield case(data.sparse, 300_000, 100_000, steps, "sparse invscaling", "hinge")
     classes = both("SGDClassifier", n_jobs=2, **named)
-    yield case(data.standard, 300_000, 50, classes, "invscaling 7 classes", "classes")
+    yield case(data.standard, 300_000, 50, classes, "invscaling 10 classes", "classes")
     yield case(data.standard, 1_000_000, 20, both("SGDClassifier"), "default", "hinge", 1e-4)
     yield case(data.sparse, 20_000, 50_000, both("SGDClassifier"), "sparse default", "hinge")
     for n, d in ((1000, 10), (1_000_000, 20)):

@@ -11,8 +11,8 @@ from numpy import uintp
 from fastgd.kernels.compiling import Kernel, inlined
 from fastgd.kernels.elementwise import CompiledLoss
 from fastgd.kernels.gradient import to_derivatives
-from fastgd.kernels.rows import Csr, Linear, SparseRows, of_target, weight_of
-from fastgd.kernels.simd import item, total
+from fastgd.kernels.rows import Csr, Linear, SparseRows, of_target, peek, prefetch_target, weight_of
+from fastgd.kernels.simd import item, prefetch, total
 
 # Σs, Σs·(x − origin) and Σs·(x − origin)² over a column's stored values, with weights s. The origin
 # is its first value, which keeps a timestamp's variance from cancelling.
@@ -38,6 +38,19 @@ def dot_row(X: Csr, row: int, coef: np.ndarray) -> float:
         j, x = entry(X, position)
         dot += x * coef[j]
     return dot
+
+
+@inlined
+def fetch_ahead(rows: SparseRows, order: np.ndarray, position: int) -> None:
+    """A shuffled row is two cache misses deep: first its extent, then its entries."""
+    data, indices, indptr = rows.X
+    far, near = peek(order, position + 16), peek(order, position + 6)
+    prefetch(indptr, far)
+    prefetch_target(rows, far)
+    start, stop = item(indptr, near), item(indptr, near + 1)
+    for place in range(start, min(stop, start + 128) + 7, 8):
+        prefetch(data, place)
+        prefetch(indices, place)
 
 
 @inlined

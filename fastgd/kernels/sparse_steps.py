@@ -4,9 +4,9 @@ import numpy as np
 
 from fastgd.kernels.compiling import Kernel, inlined
 from fastgd.kernels.elementwise import CompiledLoss, soft_threshold, value_and_derivative
-from fastgd.kernels.rows import Csr, SparseRows, offset_of, peek, prefetch_target, weight_of
-from fastgd.kernels.simd import item, prefetch
-from fastgd.kernels.sparse import dot_row, entries, entry
+from fastgd.kernels.rows import Csr, SparseRows, offset_of, weight_of
+from fastgd.kernels.simd import item
+from fastgd.kernels.sparse import dot_row, entries, entry, fetch_ahead
 from fastgd.kernels.updates import (
     Iterate,
     Update,
@@ -21,19 +21,6 @@ from fastgd.kernels.updates import (
 )
 
 _LEAST_SCALE = 1e-4  # the lazy average loses as many digits as the scale has shrunk by
-
-
-@inlined
-def _fetch_ahead(rows: SparseRows, order: np.ndarray, position: int) -> None:
-    """A shuffled row is two cache misses deep: first its extent, then its entries."""
-    data, indices, indptr = rows.X
-    far, near = peek(order, position + 16), peek(order, position + 6)
-    prefetch(indptr, far)
-    prefetch_target(rows, far)
-    start, stop = item(indptr, near), item(indptr, near + 1)
-    for place in range(start, min(stop, start + 128) + 7, 8):
-        prefetch(data, place)
-        prefetch(indices, place)
 
 
 @inlined
@@ -134,7 +121,7 @@ def sparse_steps(
         for start in range(run * length, end, len(moves)):
             m, rate = min(len(moves), end - start), rate_at(rates, step)
             for i in range(m):
-                _fetch_ahead(rows, order, start + i)
+                fetch_ahead(rows, order, start + i)
                 row = item(order, start + i)
                 if applied is not None:
                     for position in entries(X, row):

@@ -91,7 +91,8 @@ def one_epoch(
 ) -> None:
     """Visit every row of the block, or those listed, in the sampler's order."""
     n = block.n_rows if rows is None else len(rows)
-    for order in sampler.epoch(n, epoch, block.rows_per_call(rule.update.batch_size)):
+    length = block.rows_per_call(rule.update.batch_size)
+    for order in sampler.epoch(n, epoch, length, block.n_threads):
         visit(block, order if rows is None else rows[order], iterate, rule, eta)
 
 
