@@ -247,7 +247,9 @@ def require_finite(values: Matrix, name: str) -> None:
         word = "NaN" if np.isnan(flat_rows[tuple(place)]) else "infinity"
         if not isinstance(values, np.ndarray):
             row = np.searchsorted(values.indptr, place[0], side="right") - 1
-            place = np.array([row, values.indices[place[0]]])
+            place = np.array([row, values.indices[place[0]]])[
+                :: -1 if values.format == "csc" else 1
+            ]
         raise RowError(
             int(place[0]), f"{name} contains {word} at", "".join(f", column {j}" for j in place[1:])
         )

@@ -131,3 +131,27 @@ def test_products_take_repeated_entries_in_any_order():
 def test_a_copy_of_a_block_reads_its_own_columns():
     block = block_of(padded("F"), Y[None], None, 2)
     np.testing.assert_array_equal(copy.deepcopy(block).moments().mean, block.moments().mean)
+
+
+@pytest.mark.parametrize(
+    ("loss", "n_scores"), [("squared", 1), ("squared", 3), ("poisson", 1), ("logistic", 3)]
+)
+def test_a_large_csc_matrix_is_multiplied_where_it_lies(loss, n_scores, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = sparse.csr_array(rng.random((4000, 200), "f4") * (rng.random((4000, 200)) < 0.2))
+    shape = (n_scores,) * (n_scores > 1)
+    y = rng.integers(3, size=(4000, *shape * (loss == "squared")))
+    options = {"loss": loss, "sample_weight": rng.random(4000)}
+    fit, by_columns = fastgd.solve(X, y, l2=0.1, **options), X.tocsc()
+    point = fit.coef + rng.random(fit.coef.shape) / 50, fit.intercept
+    expected = *fastgd.gradient(X, y, *point, **options), fit.predict(X)
+    monkeypatch.setattr(type(by_columns), "tocsr", None)
+    got = *fastgd.gradient(by_columns, y, *point, **options), fit.predict(by_columns)
+    for own, wanted in zip(got, expected, strict=True):
+        np.testing.assert_allclose(own, wanted, rtol=1e-11, atol=1e-13)
+    by_columns.data[place := by_columns.indptr[7] + 5] = np.nan
+    message = f"NaN at row {by_columns.indices[place]}, column 7"
+    with pytest.raises(ValueError, match=message):
+        fit.predict(by_columns)
+    with pytest.raises(ValueError, match=message):
+        fastgd.gradient(by_columns, y, *point, **options)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, special
-from sklearn import linear_model
+from sklearn import linear_model, svm
 
 import fastgd
 from fastgd.blocks.dense import Dense
@@ -261,3 +261,22 @@ def test_a_glance_tells_correlated_columns(d, correlation, expected):
     X, y = table(500, d, correlation, spread=3)
     X[:, 5] = 1
     assert is_barely_correlated(Dense(X, y[None], None, 1)) == expected
+
+
+@pytest.mark.parametrize("alpha", [1e-4, 1.0])
+@pytest.mark.parametrize(
+    ("n", "d", "correlation"), [(60, 3000, 0), (60, 3000, 0.95), (700, 600, 0)]
+)
+def test_the_hinge_loss_on_long_dense_rows(n, d, correlation, alpha):
+    X, y = table(n, d, correlation)
+    X[1], y[1] = X[0], y[0]
+    signs = np.where(y > np.median(y), 1, -1)
+
+    def reached(model):
+        margins = signs * model.decision_function(X)
+        return np.maximum(1 - margins, 0).mean() + alpha / 2 * (model.coef_**2).sum()
+
+    model = fastgd.SGDClassifier(alpha=alpha).fit(X, signs)
+    exact = svm.SVC(kernel="linear", C=1 / (alpha * n), tol=1e-8).fit(X, signs)
+    assert model.n_iter_ < 30
+    assert reached(model) <= reached(exact) * (1 + 1e-4)

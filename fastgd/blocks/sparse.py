@@ -248,10 +248,11 @@ def _dense_columns(values: np.ndarray, columns: np.ndarray, width: int) -> "csr_
     return csr_array((values.ravel(), np.tile(columns, n), np.arange(n + 1) * k), (n, width))
 
 
-def canonical_csr(X: "sparray", n_threads: int = 1, must_be_sorted: bool = True) -> "csr_array":
+def canonical_csr(X: "sparray", n_threads: int = 1, only_sums: bool = False) -> "csr_array":
     """SciPy trusts the indices it is given, and so do the kernels: check them once, here.
 
-    Scores and gradients are sums, which take entries in any order, and repeated ones too.
+    Scores and gradients are sums, which take entries in any order, and repeated ones too. For
+    `only_sums` they are left so, and a large CSC matrix stays one.
     """
     if X.format == "coo":
         X = type(X)((X.data, (X.row, X.col)), shape=X.shape)  # the constructor checks them
@@ -271,7 +272,8 @@ def canonical_csr(X: "sparray", n_threads: int = 1, must_be_sorted: bool = True)
             f"{_first_malformed(*arrays, limit)} has an index outside 0..{limit - 1}, or an indptr "
             "out of order"
         )
-    if X.format == "csc" or (is_unsorted and must_be_sorted):
+    is_by_columns = X.format == "csc" and not (only_sums and len(X.indices) >= _FEW_ENTRIES)
+    if is_by_columns or (is_unsorted and not only_sums):
         X = X.tocsr(copy=True)
         X.sum_duplicates()
     return X if X.dtype.char in "fd" else X.astype(np.float64)

@@ -38,7 +38,7 @@ class LinearEstimator(BaseEstimator):
     def _scores(self, X: Data) -> np.ndarray:
         """A row for each row of coefficients."""
         self._require_fitted()
-        X = checked_rows(self, X, reset=False)
+        X = checked_rows(self, X, reset=False, only_sums=True)
         block = memory.block_of(X, None, None, thread_count(self.n_jobs))
         scores = [memory.predict(block, *each) for each in self._models()]
         return scores[0] if len(scores) == 1 else np.concatenate(scores)

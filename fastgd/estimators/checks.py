@@ -11,8 +11,8 @@ from fastgd.arrays import Data, Matrix, as_floats, is_sparse
 from fastgd.blocks.sparse import canonical_csr
 
 
-def checked_rows(model: BaseEstimator, X: Data, reset: bool) -> Matrix:
-    """An array of floats, or a canonical CSR matrix. `reset` records its columns on the model."""
+def checked_rows(model: BaseEstimator, X: Data, reset: bool, only_sums: bool = False) -> Matrix:
+    """An array of floats, or a matrix from `canonical_csr`. `reset` records its columns."""
     known = model.__dict__
     names = known.get("feature_names_in_")
     if (
@@ -28,7 +28,7 @@ def checked_rows(model: BaseEstimator, X: Data, reset: bool) -> Matrix:
         if reset:
             model.n_features_in_ = d
         if n and d and d == known.get("n_features_in_", d):
-            return X if type(X) is np.ndarray else canonical_csr(X)
+            return X if type(X) is np.ndarray else canonical_csr(X, only_sums=only_sums)
     elif is_plain and names is None and "feature_names_in_" in known:
         return as_floats(X, "X")
     X = validate_data(
@@ -39,7 +39,7 @@ def checked_rows(model: BaseEstimator, X: Data, reset: bool) -> Matrix:
         dtype=[np.float64, np.float32],
         ensure_all_finite=False,
     )
-    return canonical_csr(X) if is_sparse(X) else np.asarray(X)
+    return canonical_csr(X, only_sums=only_sums) if is_sparse(X) else np.asarray(X)
 
 
 def checked_column(model: BaseEstimator, X: Matrix, y: Data) -> np.ndarray:

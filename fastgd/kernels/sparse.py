@@ -113,6 +113,14 @@ def _add_entries(
         out[j] += factor * x
 
 
+@Kernel
+def combination_parts(X: Csr, bounds: np.ndarray, factors: np.ndarray, sums: np.ndarray) -> None:
+    """Add the rows between `bounds`, each times its factor, to `sums[part]`."""
+    for p in prange(len(bounds) - 1):
+        for row in range(bounds[p], bounds[p + 1]):
+            _add_entries(X, entries(X, row), None, factors[row], sums[p])
+
+
 @inlined
 def _sum_tile(
     rows: SparseRows,

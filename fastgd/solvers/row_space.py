@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgd.blocks.base import Block
 from fastgd.kernels import tiled
 from fastgd.kernels.blas import serial_blas
 from fastgd.penalty import Penalty
@@ -37,6 +38,15 @@ def passes_to_start(problem: Problem) -> float:
     return _SQUARE_SOLVE * passes_to_solve(problem) / (1 + problem.loss.n_scores // 4)
 
 
+def square_stand_in(
+    block: Block, centre: np.ndarray | None, scale: np.ndarray
+) -> np.ndarray | None:
+    """A triangle whose rows have the products of the centred, scaled ones, and a little more."""
+    products = row_products(block, centre, scale)
+    products.flat[:: len(products) + 1] += _JITTER * products.diagonal().max()
+    return np.tril(products) if tiled.cholesky(products, block.n_threads) else None
+
+
 def start_in_row_space(problem: Problem, solve: Callable[[Problem], np.ndarray]) -> np.ndarray:
     """Nothing rests on it: the solver that goes on from it measures its own gap."""
     from scipy.linalg import solve_triangular
@@ -44,11 +54,9 @@ def start_in_row_space(problem: Problem, solve: Callable[[Problem], np.ndarray])
     block, columns = problem.source.block, Preconditioner(problem, problem.spread, 1.0)
     assert block is not None
     inverse = columns.varies / problem.penalty.l2
-    products = row_products(block, columns.centre, np.sqrt(inverse))
-    products.flat[:: len(products) + 1] += _JITTER * products.diagonal().max()
-    if not tiled.cholesky(products, block.n_threads):
+    if (lower := square_stand_in(block, columns.centre, np.sqrt(inverse))) is None:
         return 0 * problem.constant_model()
-    square = with_other_columns(block, lower := np.tril(products))
+    square = with_other_columns(block, lower)
     params = solve(replace(problem, source=square, penalty=Penalty(l2=1.0)))
     with serial_blas(len(lower)):
         by_row = solve_triangular(lower.T, params[:, :-1].T, check_finite=False).T

@@ -26,6 +26,7 @@ from fastgd.blocks.host import NO_TARGETS, HostBlock
 from fastgd.blocks.samples import Piece, RareFlags, Sample
 from fastgd.blocks.scattered import Scattered
 from fastgd.blocks.sparse import Sparse, canonical_csr
+from fastgd.blocks.sparse_columns import SparseColumns
 from fastgd.coded import CodedMatrix
 from fastgd.errors import RowError, needs_extra
 from fastgd.folds import keys_of
@@ -73,7 +74,7 @@ def open_memory(given: Given, access: Access) -> Source:
             from fastgd.blocks.cuda import opening
         block, target = opening.open_block(X, y, sample_weight, offset, target)
     else:
-        matrix = checked_matrix(X, access.n_threads, not access.only_sums)
+        matrix = checked_matrix(X, access.n_threads, access.only_sums)
         n = matrix.shape[0]
         target, y = target.of(y, n)
         Y, offset = target.read(y, offset, n)
@@ -111,7 +112,7 @@ def as_folds(folds: Data, n_rows: int) -> np.ndarray:
 
 def open_block(X: Data, y: Data, sample_weight: Data, n_threads: int) -> Block:
     """Check shapes and types. NaN is looked for later, and only if a sum is not finite."""
-    X = checked_matrix(X, n_threads, must_be_sorted=y is not None)
+    X = checked_matrix(X, n_threads, only_sums=y is None)
     Y = None if y is None else as_targets(y, X.shape[0])
     return block_of(X, Y, as_weights(sample_weight, X.shape[0]), n_threads)
 
@@ -123,13 +124,13 @@ def predict(block: Block, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray
 
 
 def checked_matrix(
-    X: Data, n_threads: int = 1, must_be_sorted: bool = True
+    X: Data, n_threads: int = 1, only_sums: bool = False
 ) -> "Matrix | ScatteredMatrix":
-    """An array of floats, or a canonical CSR matrix."""
+    """An array of floats, or a matrix from `canonical_csr`."""
     if isinstance(X, ScatteredMatrix):
         return X
     X = as_matrix(X)
-    return canonical_csr(X, n_threads, must_be_sorted) if is_sparse(X) else X
+    return canonical_csr(X, n_threads, only_sums) if is_sparse(X) else X
 
 
 def block_of(
@@ -147,8 +148,10 @@ def block_of(
         block = Scattered(ScatteredMatrix(X.T), *rest) if lies_apart(X) else Dense(X, *rest)
     elif isinstance(X, ScatteredMatrix):
         block = Scattered(X, *rest)
+    elif isinstance(X, CodedMatrix):
+        block = Coded(X, *rest)
     else:
-        block = Coded(X, *rest) if isinstance(X, CodedMatrix) else Sparse(X, *rest)
+        block = SparseColumns(X, *rest) if X.format == "csc" else Sparse(X, *rest)
     block.folds = folds
     return block
 
