@@ -1,56 +1,14 @@
 """Every benchmark, defined once for asv, pytest-benchmark, and comparing commits or peers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 
-from benchmarks import choosing, data, glm, scripts, shapes, tables
+from benchmarks import choosing, close_cases, data, glm, scripts, tables
 from benchmarks import contenders as run
-from fastgd import reference
+from benchmarks.case import F4, F8, Case, beside_reference, from_sklearn, new_case
 
-F8, F4 = "float64", "float32"
 OURS, THEIRS = "fastgd.SGDRegressor", "sklearn.linear_model.SGDRegressor"
 WHOLE_PROCESSES = ("start-up", "files", "files with text", "Dask")
-
-
-@dataclass(frozen=True)
-class Case:
-    """A job, on a table of `n` rows, and who does it."""
-
-    group: str
-    label: str
-    n: int
-    make: Callable
-    contenders: dict[str, Callable]
-    agreement: float = 1e-7
-    """How far fastgd's objective may exceed the best peer's, relative to it."""
-    penalty: dict[str, float] = field(default_factory=dict)
-    loss: str = "squared"
-
-    @property
-    def name(self):
-        return f"{self.group} {self.label}"
-
-    @property
-    def is_large(self):
-        return self.n * self.make.keywords["d"] >= 2_000_000
-
-    def data(self, folder, shrink=1):
-        """Files are written to `folder`."""
-        n = max(min(self.n, 2000), self.n // shrink)
-        return self.make(n, folder=folder) if self.group.startswith("files") else self.make(n)
-
-
-def _case(
-    group, make, n, d, contenders, *notes, agreement=1e-7, penalty=None, loss="squared", **layout
-):
-    rows = f"{n / 1e6:g}M" if n >= 1e6 else f"{n / 1e3:g}k" if n >= 1e4 else n
-    notes = [*(value for value in layout.values() if value != F8), *notes]
-    label = " ".join([f"{rows}x{d}", *notes])
-    return Case(
-        group, label, n, partial(make, d=d, **layout), contenders, agreement, penalty or {}, loss
-    )
 
 
 def _rows(d, dtype, most):
@@ -58,41 +16,33 @@ def _rows(d, dtype, most):
     return int(float(f"{min(most, 300_000_000 // ((d + 1) * (8 if dtype == F8 else 4))):.1g}"))
 
 
-def _sklearn(name, **options):
-    return partial(run.estimator, path=f"sklearn.linear_model.{name}", **options)
-
-
-def _beside_reference(job, **options):
-    return {
-        "fastgd": partial(job, **options),
-        "reference": partial(job, module=reference, **options),
-    }
-
-
 def _gradients():
-    contenders = _beside_reference(run.gradient) | {"JAX": run.jax_gradient, "read": run.read_once}
+    contenders = beside_reference(run.gradient) | {"JAX": run.jax_gradient, "read": run.read_once}
     layouts = [(d, {"dtype": dtype}) for dtype in (F8, F4) for d in (1, 3, 7, 17, 33, 130, 1000)]
     for d, layout in [*layouts, (5000, {}), (7, {"order": "F"}), (130, {"order": "F"})]:
         n = _rows(d, layout.get("dtype", F8), 40_000_000)
-        yield _case("gradient", data.standard, n, d, contenders, agreement=1e-2, **layout)
+        yield new_case("gradient", data.standard, n, d, contenders, agreement=1e-2, **layout)
 
 
 def _batches():
     for n, d, n_epochs in ((50, 1, 1000), (2000, 12, 1000), (1_000_000, 33, 3)):
-        contenders = _beside_reference(run.epochs, learning_rate=0.01, n_epochs=n_epochs)
-        yield _case("batch", data.standard, n, d, contenders, f"{n_epochs} epochs")
+        contenders = beside_reference(run.epochs, learning_rate=0.01, n_epochs=n_epochs)
+        yield new_case("batch", data.standard, n, d, contenders, f"{n_epochs} epochs")
 
 
 def _stochastic():
     # scikit-learn halves the squared loss, so the same step takes twice the rate.
     same = {"learning_rate": "constant", "eta0": 2 * run.RATE, "max_iter": run.EPOCHS, "tol": None}
     ours = partial(run.epochs, method="stochastic")
-    contenders = {"fastgd": ours, "SGDRegressor": _sklearn("SGDRegressor", penalty=None, **same)}
-    yield _case(
-        "stochastic", data.standard, 2000, 12, _beside_reference(ours) | contenders, agreement=0.05
+    contenders = {
+        "fastgd": ours,
+        "SGDRegressor": from_sklearn("SGDRegressor", penalty=None, **same),
+    }
+    yield new_case(
+        "stochastic", data.standard, 2000, 12, beside_reference(ours) | contenders, agreement=0.05
     )
     for d, dtype in ((1, F8), (7, F4), (33, F8), (130, F4), (130, F8), (1000, F4), (1000, F8)):
-        yield _case(
+        yield new_case(
             "stochastic",
             data.standard,
             _rows(d, dtype, 4_000_000),
@@ -103,10 +53,10 @@ def _stochastic():
         )
     contenders = {
         "fastgd": partial(ours, l2=1e-4),
-        "SGDRegressor": _sklearn("SGDRegressor", **same),
+        "SGDRegressor": from_sklearn("SGDRegressor", **same),
     }
     for d in (10_000, 1_000_000):
-        yield _case(
+        yield new_case(
             "sparse stochastic",
             data.sparse,
             500_000,
@@ -133,132 +83,49 @@ def _minibatches():
         (1000, F8, 1024),
         (33, F8, 65536),
     ]:
-        contenders = _beside_reference(run.epochs, method="minibatch", batch_size=size)
+        contenders = beside_reference(run.epochs, method="minibatch", batch_size=size)
         contenders["JAX"] = partial(run.jax_epochs, batch_size=size)
         n = _rows(d, dtype, max(1_000_000, min(size, 400) * 10_000))
-        yield _case(
+        yield new_case(
             "minibatch", data.standard, n, d, contenders, f"by {size}", agreement=0.05, dtype=dtype
         )
-    pairs = _beside_reference(run.epochs, method="minibatch", batch_size=2)
-    yield _case("minibatch", data.standard, 20_000, 12, pairs, "by 2")
+    pairs = beside_reference(run.epochs, method="minibatch", batch_size=2)
+    yield new_case("minibatch", data.standard, 20_000, 12, pairs, "by 2")
 
 
 def _optima():
     direct = {"fastgd": run.solve, "normal equations": run.normal_equations}
     direct["intelex"] = partial(run.estimator, path="sklearnex.linear_model.LinearRegression")
-    ridge = {"Ridge": _sklearn("Ridge", alpha=1e-9)}
+    ridge = {"Ridge": from_sklearn("Ridge", alpha=1e-9)}
     glum = {"glum": partial(run.estimator, path="glum.GeneralizedLinearRegressor", alpha=0)}
     for n, d in ((2_000_000, 20), (1_000_000, 100), (100_000, 1000)):
-        yield _case("optimum", data.raw, n, d, direct | ridge | glum)
+        yield new_case("optimum", data.raw, n, d, direct | ridge | glum)
     for n, d in ((50_000_000, 1), (300_000, 300)):
-        yield _case("optimum", data.raw, n, d, direct)
-    yield _case("optimum", data.raw, 2_000_000, 20, direct, order="F")
-    yield _case("optimum", data.raw, 1_000_000, 50, direct, dtype=F4)
-    yield _case("optimum", partial(data.raw, n_targets=8), 1_000_000, 33, direct, "8 targets")
-    yield _case("optimum", data.frame, 1_000_000, 33, {"fastgd": run.solve} | ridge, "pandas")
+        yield new_case("optimum", data.raw, n, d, direct)
+    yield new_case("optimum", data.raw, 2_000_000, 20, direct, order="F")
+    yield new_case("optimum", data.raw, 1_000_000, 50, direct, dtype=F4)
+    yield new_case("optimum", partial(data.raw, n_targets=8), 1_000_000, 33, direct, "8 targets")
+    yield new_case("optimum", data.frame, 1_000_000, 33, {"fastgd": run.solve} | ridge, "pandas")
     weighted = {"fastgd": run.weighted_solve, "Ridge": partial(ridge["Ridge"], weighted=True)}
-    yield _case("optimum", data.raw, 1_000_000, 33, weighted, "weighted")
+    yield new_case("optimum", data.raw, 1_000_000, 33, weighted, "weighted")
     yield Case("optimum", "nycflights13", 327_346, data.flights, {"fastgd": run.solve} | ridge)
-    small = {"fastgd": run.solve, "LinearRegression": _sklearn("LinearRegression")}
+    small = {"fastgd": run.solve, "LinearRegression": from_sklearn("LinearRegression")}
     for n, d in ((50, 3), (2000, 12)):
-        yield _case("optimum", data.raw, n, d, small)
+        yield new_case("optimum", data.raw, n, d, small)
 
 
 def _penalised():
-    contenders = {"fastgd": partial(run.solve, l1=0.02), "Lasso": _sklearn("Lasso", alpha=0.01)}
+    contenders = {"fastgd": partial(run.solve, l1=0.02), "Lasso": from_sklearn("Lasso", alpha=0.01)}
     for n, d in ((1_000_000, 20), (200_000, 300)):
-        yield _case("lasso", data.standard, n, d, contenders, penalty={"l1": 0.02})
+        yield new_case("lasso", data.standard, n, d, contenders, penalty={"l1": 0.02})
 
     def ridge(X, y, solver):
-        return _sklearn("Ridge", alpha=1e-5 * len(y), solver=solver, tol=1e-5)(X, y)
+        return from_sklearn("Ridge", alpha=1e-5 * len(y), solver=solver, tol=1e-5)(X, y)
 
     contenders = {"fastgd": partial(run.solve, l2=1e-5)}
     contenders |= {solver: partial(ridge, solver=solver) for solver in ("sparse_cg", "lsqr", "sag")}
     for d in (1000, 50_000, 1_000_000):
-        yield _case("sparse optimum", data.sparse, 300_000, d, contenders, penalty={"l2": 1e-5})
-
-
-def _wide():
-    def ridge(make, n, d, alpha, *notes):
-        contenders = {
-            "fastgd": lambda X, y: run.solve(X, y, l2=alpha / len(y)),
-            "Ridge": _sklearn("Ridge", alpha=alpha or 1e-9),
-        }
-        return _case("shapes", make, n, d, contenders, *notes, penalty={"l2": alpha / n})
-
-    for n, d in ((300, 1500), (2000, 20_000)):
-        yield ridge(data.standard, n, d, 1.0, "ridge")
-        yield ridge(data.raw, n, d, 1.0, "ridge raw")
-    yield ridge(data.neighbours, 20_000, 3000, 0, "correlated")
-    yield ridge(data.standard, 3000, 1000, 0)
-    yield ridge(partial(data.standard, n_targets=200), 100_000, 100, 0, "200 targets")
-    yield ridge(data.standard, 1000, 1000, 1.0, "ridge")
-    yield ridge(partial(data.standard, n_targets=50), 500, 5000, 0.5, "ridge 50 targets")
-    for n, d, l2 in ((12_000, 3000, 0.0), (1000, 20_000, 0.01)):
-        peer = _sklearn("Ridge", alpha=l2 * n or 1e-9, solver="sparse_cg", tol=1e-7)
-        contenders = {"fastgd": partial(run.solve, l2=l2), "sparse_cg": peer}
-        yield _case("shapes", data.standard, n, d, contenders, f"l2={l2:g}", penalty={"l2": l2})
-
-    def lasso(make, n, d, l1, *notes, libraries=("skglm",), loss="squared"):
-        contenders = {"fastgd": partial(run.solve, l1=l1, loss=loss)} | {
-            name.split(".")[0]: partial(shapes.lasso, l1=l1, library=name, loss=loss)
-            for name in libraries
-        }
-        options = {"penalty": {"l1": l1}, "loss": loss, "agreement": 1e-6}
-        return _case("shapes", make, n, d, contenders, *notes, f"l1={l1}", **options)
-
-    everyone = "skglm", "celer", "sklearn.linear_model"
-    for l1 in (0.4, 0.04):  # a tenth and a hundredth of the largest that is of any use
-        yield lasso(data.few_effects, 500, 20_000, l1, libraries=everyone)
-    yield lasso(data.few_effects, 2000, 3000, 0.04, libraries=everyone)
-    yield lasso(data.sparse, 20_000, 50_000, 1e-3, "sparse")
-    classes = partial(data.drawn, data.few_effects, "logistic")
-    for n, d in ((1000, 1000), (2000, 10_000)):
-        yield lasso(classes, n, d, 0.015, "logistic", loss="logistic")
-    classes = partial(data.drawn, data.neighbours, "logistic")
-    for n, d in ((200, 5000), (1000, 1000)):
-        contenders = {
-            "fastgd": partial(run.solve, loss="logistic", l2=0.5 / n),
-            "newton-cg": _sklearn("LogisticRegression", solver="newton-cg", tol=1e-6),
-        }
-        options = {"penalty": {"l2": 0.5 / n}, "loss": "logistic", "agreement": 1e-6}
-        yield _case("shapes", classes, n, d, contenders, "logistic l2", **options)
-
-
-def _sparse_products():
-    for n, d in ((500_000, 10_000), (500_000, 1_000_000)):
-        contenders = {"fastgd": run.gradient, "SciPy": shapes.scipy_gradient}
-        yield _case("sparse products", data.sparse, n, d, contenders, "gradient")
-        by_scipy = partial(shapes.sparse_predict, by_scipy=True)
-        contenders = {"fastgd": shapes.sparse_predict, "SciPy": by_scipy}
-        yield _case("sparse products", data.sparse, n, d, contenders, "predict")
-
-
-def _automatic_steps():
-    for (n, d), method in product(
-        ((1_000_000, 20), (200_000, 200), (50_000, 1000)), ("minibatch", "stochastic")
-    ):
-        contenders = {
-            "fastgd": partial(run.solve, method=method),
-            "SGDRegressor": _sklearn("SGDRegressor"),
-        }
-        yield _case("auto by steps", data.standard, n, d, contenders, method, agreement=3e-3)
-    contenders = {
-        "fastgd": partial(run.solve, method="stochastic"),
-        "SGDRegressor": _sklearn("SGDRegressor", eta0=1e-3),  # its default rate diverges
-    }
-    yield _case(
-        "auto by steps", data.neighbours, 50_000, 1000, contenders, "correlated", agreement=3e-3
-    )
-
-
-def _forms():
-    for form in ("validation", "polars", "mixed pandas", "view"):
-        contenders = {
-            "fastgd": partial(shapes.in_form, form=form),
-            "a plain array": partial(shapes.in_form, form="plain"),
-        }
-        yield _case("forms", data.standard, 1_000_000, 33, contenders, form)
+        yield new_case("sparse optimum", data.sparse, 300_000, d, contenders, penalty={"l2": 1e-5})
 
 
 def _other_losses():
@@ -266,7 +133,7 @@ def _other_losses():
         contenders = {"fastgd": partial(run.solve, loss=loss, **penalty)}
         contenders |= {name: partial(glm.peer, name=name, loss=loss, **penalty) for name in peers}
         options = {"agreement": 1e-6, "penalty": penalty, "loss": loss}
-        return _case(
+        return new_case(
             group or loss, partial(data.drawn, make, loss), n, d, contenders, *notes, **options
         )
 
@@ -288,17 +155,17 @@ def _other_losses():
     ):
         options = {"make": data.tf_idf, "group": "sparse logistic", name: size}
         yield case("logistic", 200_000, 200_000, peers, f"{name}={size:g}", **options)
-    contenders = _beside_reference(run.gradient, loss="logistic") | {"read": run.read_once}
+    contenders = beside_reference(run.gradient, loss="logistic") | {"read": run.read_once}
     for d in (3, 7, 17, 130):
         make = partial(data.drawn, data.standard, "logistic")
-        yield _case("logistic gradient", make, _rows(d, F8, 40_000_000), d, contenders)
+        yield new_case("logistic gradient", make, _rows(d, F8, 40_000_000), d, contenders)
 
 
 def _frames():
     def case(n, levels, loss, contenders, *notes):
         make = partial(tables.frame, levels=levels, loss=loss)
         notes = f"{sum(levels):,} levels", *notes
-        return _case("frames", make, n, 6 + len(levels), contenders, *notes, agreement=1e-6)
+        return new_case("frames", make, n, 6 + len(levels), contenders, *notes, agreement=1e-6)
 
     for loss in ("squared", "poisson"):
         both = {"fastgd": tables.solve, "glum": tables.glum}
@@ -325,7 +192,7 @@ def _files_with_text():
         }
         make = partial(tables.on_disk, levels=levels, loss=loss or "squared")
         notes = f"{sum(levels):,} levels", *filter(None, [loss])
-        yield _case("files with text", make, 10_000_000, 11, contenders, *notes, suffix=suffix)
+        yield new_case("files with text", make, 10_000_000, 11, contenders, *notes, suffix=suffix)
 
 
 def _both_classes(job, **options):
@@ -337,7 +204,7 @@ def _both_classes(job, **options):
 
 def _estimators():
     for n, d in ((1000, 10), (1_000_000, 20)):
-        yield _case(
+        yield new_case(
             "estimator",
             data.standard,
             n,
@@ -355,11 +222,13 @@ def _estimators():
         (data.sparse, 300_000, 100_000, "sparse elasticnet", {"penalty": "elasticnet"}),
     ):
         contenders = _both_classes(run.estimator, **named, **options)
-        yield _case("estimator", make, n, d, contenders, "invscaling", note, agreement=0.2)
+        yield new_case("estimator", make, n, d, contenders, "invscaling", note, agreement=0.2)
     for make, n, d, chunk, options in (
         (data.standard, 500_000, 32, 10_000, {}),
         (data.standard, 200_000, 32, 1000, {"eta0": 0.001}),
         (data.standard, 500, 32, 1, {}),
+        (data.standard, 20_000, 500, 1000, {}),
+        (data.standard, 2000, 5000, 1000, {}),
         (data.standard, 500, 1000, 1, {"eta0": 0.001}),
         (data.sparse, 500, 100_000, 1, {"eta0": 0.001}),
     ):
@@ -368,7 +237,7 @@ def _estimators():
             f"by {chunk}",
         ]
         contenders = _both_classes(run.stream, chunk=chunk, **options)
-        yield _case("partial_fit", make, n, d, contenders, *notes, agreement=0.2)
+        yield new_case("partial_fit", make, n, d, contenders, *notes, agreement=0.2)
 
 
 def _classifiers():
@@ -380,8 +249,8 @@ def _classifiers():
         }
 
     def case(make, n, d, contenders, note, loss, agreement=0.2):
-        table = partial(data.drawn, make, "softmax" if loss == "classes" else "logistic")
-        return _case("classifier", table, n, d, contenders, note, agreement=agreement, loss=loss)
+        table = partial(data.drawn, make, "softmax" if loss == "classes" else "logistic", k=10)
+        return new_case("classifier", table, n, d, contenders, note, agreement=agreement, loss=loss)
 
     named = {"learning_rate": "invscaling", "eta0": 0.01, "max_iter": 3, "tol": None}
     steps = both("SGDClassifier", **named)
@@ -390,10 +259,20 @@ def _classifiers():
     classes = both("SGDClassifier", n_jobs=2, **named)
     yield case(data.standard, 300_000, 50, classes, "invscaling 10 classes", "classes")
     yield case(data.standard, 1_000_000, 20, both("SGDClassifier"), "default", "hinge", 1e-4)
-    yield case(data.sparse, 20_000, 50_000, both("SGDClassifier"), "sparse default", "hinge")
-    for n, d in ((1000, 10), (1_000_000, 20)):
+    for make, n, d, note in (
+        (data.sparse, 20_000, 50_000, "sparse default"),
+        (data.sparse, 50_000, 5000, "sparse default"),
+        (data.tf_idf, 50_000, 100_000, "TF-IDF default"),
+        (data.standard, 100, 5000, "default"),
+        (data.standard, 1000, 1000, "default"),
+        (data.neighbours, 1000, 1000, "correlated default"),
+    ):
+        yield case(make, n, d, both("SGDClassifier"), note, "hinge")
+    for n, d in ((1000, 10), (1_000_000, 20), (1000, 10_000)):
         exact = both("LogisticRegression")
-        yield case(data.standard, n, d, exact, "LogisticRegression", "logistic", 1e-4)
+        yield case(
+            data.standard, n, d, exact, "LogisticRegression", "logistic", 1e-4 if n > d else 0.2
+        )
     rows = both("SGDClassifier", run.stream, chunk=1, classes=(0, 1))
     yield case(data.standard, 5000, 32, rows, "default by 1", "hinge")
 
@@ -414,7 +293,7 @@ def _paths():
         (data.standard, 500, 20_000, ridge, "ridge"),
         (classes, 200_000, 50, logistic, "logistic l2"),
     ):
-        yield _case("cross-validation", make, n, d, contenders, note, agreement=2e-3)
+        yield new_case("cross-validation", make, n, d, contenders, note, agreement=2e-3)
 
 
 def _standard_errors():
@@ -422,15 +301,15 @@ def _standard_errors():
         make = data.raw if loss == "squared" else partial(data.drawn, data.raw, loss)
         jobs = {"fastgd": choosing.errors, "statsmodels": choosing.statsmodels_errors}
         contenders = {name: partial(job, loss=loss, inference=kind) for name, job in jobs.items()}
-        yield _case("standard errors", make, 300_000, 20, contenders, loss, kind, agreement=1e-6)
+        yield new_case("standard errors", make, 300_000, 20, contenders, loss, kind, agreement=1e-6)
 
 
 def _predictions():
     contenders = {"fastgd": run.predict, "LinearRegression": run.sklearn_predict}
     for n, d in ((2000, 12), (2_000_000, 17), (300_000, 130)):
-        yield _case("predict", data.standard, n, d, contenders)
+        yield new_case("predict", data.standard, n, d, contenders)
     many = partial(data.standard, n_targets=200)
-    yield _case("predict", many, 100_000, 100, contenders, "200 targets")
+    yield new_case("predict", many, 100_000, 100, contenders, "200 targets")
 
 
 def _processes():
@@ -440,18 +319,18 @@ def _processes():
         yield Case("start-up", label, 2000, lambda n: (), ours | theirs)
     ours = {"fastgd": partial(run.script, code=scripts.FILE_FIT)}
     pandas = {"pandas + LinearRegression": partial(run.script, code=scripts.PANDAS_FIT)}
-    yield _case("files", data.on_disk, 10_000_000, 23, ours | pandas, suffix="parquet")
+    yield new_case("files", data.on_disk, 10_000_000, 23, ours | pandas, suffix="parquet")
     scanner = {"polars, only scanning": partial(run.script, code=scripts.POLARS_SCAN)}
-    yield _case("files", data.on_disk, 21_000_000, 23, ours | scanner, suffix="csv")
+    yield new_case("files", data.on_disk, 21_000_000, 23, ours | scanner, suffix="csv")
     contenders = {"fastgd": partial(run.script, code=scripts.LOGISTIC_FILE_FIT)} | scanner
     make = partial(data.on_disk, loss="logistic")
-    yield _case("files", make, 21_000_000, 23, contenders, "logistic", suffix="csv")
+    yield new_case("files", make, 21_000_000, 23, contenders, "logistic", suffix="csv")
     dask_ml = partial(run.estimator, path="dask_ml.linear_model.LinearRegression", C=1e9)
     contenders = {
         "fastgd": partial(run.on_cluster, fit=run.solve),
         "dask-ml": partial(run.on_cluster, fit=dask_ml),
     }
-    yield _case("Dask", data.standard, 1_000_000, 20, contenders)
+    yield new_case("Dask", data.standard, 1_000_000, 20, contenders)
 
 
 _KINDS = (
@@ -461,10 +340,7 @@ _KINDS = (
     _stochastic,
     _optima,
     _penalised,
-    _wide,
-    _sparse_products,
-    _automatic_steps,
-    _forms,
+    *close_cases.KINDS,
     _other_losses,
     _frames,
     _estimators,

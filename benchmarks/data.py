@@ -55,6 +55,11 @@ def sparse(n, d, per_row=30):
     return X, _target(rng, X, 1.0, None)
 
 
+def sparse_by_columns(n, d):
+    X, y = sparse(n, d)
+    return X.tocsc(), y
+
+
 def tf_idf(n, d, words=60):
     """Documents on twenty topics, whose words follow Zipf's law. A fifth of the words matter."""
     from scipy.sparse import csr_array
@@ -73,10 +78,10 @@ def tf_idf(n, d, words=60):
     return X, X @ (rng.standard_normal(d) * (rng.random(d) < 0.2))
 
 
-def drawn(make, loss, n, d):
-    """A table from `make`, with targets that suit the loss. Softmax has seven classes."""
+def drawn(make, loss, n, d, k=7):
+    """A table from `make`, with targets that suit the loss. Softmax has k classes."""
     rng = np.random.default_rng(1)
-    X, y = make(n, d, n_targets=7) if loss == "softmax" else make(n, d)
+    X, y = make(n, d, n_targets=k) if loss == "softmax" else make(n, d)
     scores = (y - y.mean(axis=0)) * (2 / y.std(axis=0))
     if loss == "softmax":
         return X, (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)

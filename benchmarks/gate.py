@@ -24,8 +24,9 @@ _EXPECTED = Path(__file__).with_suffix(".json")
 _ALLOWED = {"passes": (1.1, 0), "epochs": (1.1, 0), "bytes": (1.15, 200_000), "kernels": (1, 0)}
 
 
-def _drawn(loss, make, n, d):
-    return partial(data.drawn, make, loss, n, d), {"loss": loss.replace("softmax", "logistic")}
+def _drawn(loss, make, n, d, **penalty):
+    options = {"loss": loss.replace("softmax", "logistic"), **penalty}
+    return partial(data.drawn, make, loss, n, d), options
 
 
 CASES = {
@@ -35,6 +36,8 @@ CASES = {
     "many targets": (partial(data.raw, 20_000, 50, n_targets=40), {}),
     "wide ridge": (partial(data.raw, 400, 8000), {"l2": 1e-3}),
     "wide lasso": (partial(data.few_effects, 400, 8000), {"l1": 0.1}),
+    "wide l1 logistic": _drawn("logistic", data.few_effects, 600, 2000, l1=0.02),
+    "square l2 logistic": _drawn("logistic", data.standard, 2000, 600, l2=0.01),
     "sparse": (partial(data.sparse, 50_000, 20_000), {"l2": 1e-4}),
     "levels": (partial(tables.frame, 50_000, 8, levels=(300, 20), loss="squared"), {"y": "y"}),
     "stochastic": (partial(data.raw, 100_000, 20), {"method": "stochastic"}),

@@ -25,6 +25,8 @@ def mean_loss(loss, scores, y):
     if loss in ("hinge", "classes"):  # the second is each class against the rest
         is_own = y if loss == "hinge" else y[:, None] == np.arange(scores.shape[1])
         return np.maximum(1 - (2 * is_own - 1) * scores, 0).mean()
+    if loss == "huber":
+        return 2 * special.huber(1.0, scores - y).mean()
     if loss == "poisson":
         return 2 * np.mean(special.xlogy(y, y) - y * scores - y + np.exp(scores))
     return np.abs(scores - y).mean() / 2

@@ -1,8 +1,10 @@
 """Contenders for wide tables, sparse products, and the forms in which people hold their data."""
 
+from functools import partial
 from importlib import import_module
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 import fastgd
 
@@ -16,14 +18,62 @@ def lasso(X, y, l1, library, loss="squared"):
     module, options = import_module(library), {"tol": _LASSO_TOLS[library], "max_iter": 100_000}
     if loss == "squared":
         model = module.Lasso(alpha=l1 / 2, **options)
-    else:
+    elif loss == "logistic":
         model = module.SparseLogisticRegression(alpha=l1, **options)
+    else:
+        from skglm import datafits, penalties, solvers
+
+        datafit, solver = {
+            "poisson": (datafits.Poisson(), solvers.ProxNewton),
+            "huber": (datafits.Huber(1.0), solvers.AndersonCD),
+        }[loss]
+        model = module.GeneralizedLinearEstimator(datafit, penalties.L1(l1 / 2), solver(**options))
 
     def run():
         model.fit(X, y)
         return model.coef_.ravel(), model.intercept_
 
     return run
+
+
+def at_its_best(X, y, name, solver, **options):
+    """L-BFGS gets one BLAS thread, as with two, NumPy's and SciPy's pools slow it many times."""
+    kind = getattr(import_module("sklearn.linear_model"), name)
+    model, pools = kind(solver=solver, tol=1e-6, max_iter=1000, **options), ThreadpoolController()
+
+    def run():
+        with pools.limit(limits=1 if solver == "lbfgs" else None, user_api="blas"):
+            model.fit(X, y)
+        return model.coef_.T.squeeze(), model.intercept_
+
+    return run
+
+
+def non_negative(X, y):
+    nnls = import_module("scipy.optimize").nnls
+
+    def run():
+        mean = X.mean(axis=0)
+        coef = nnls(X - mean, y - y.mean())[0]
+        return coef, y.mean() - mean @ coef
+
+    return run
+
+
+def minimize(X, y, by_scipy=False):
+    """The squared error as a plain function, with its gradient."""
+
+    def fun(w):
+        return np.mean((X @ w - y) ** 2)
+
+    def grad(w):
+        return (X @ w - y) @ X * (2 / len(y))
+
+    start = np.zeros(X.shape[1])
+    if by_scipy:
+        solve = partial(import_module("scipy.optimize").minimize, method="L-BFGS-B", tol=1e-10)
+        return lambda: float(solve(fun, start, jac=grad).fun)
+    return lambda: fastgd.minimize(fun, start, grad=grad).fun
 
 
 def scipy_gradient(X, y):

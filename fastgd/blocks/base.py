@@ -5,7 +5,7 @@ intercept. A *point* is parameters whose intercept is the score at a `centre`, i
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _ROUNDING_SAMPLES = 32, 256  # rows: enough to rule float32 out, and to measure its rounding
+_STRIP_COLUMNS, _STRIP_VALUES = 1024, 2**19  # the least to copy at a time
 
 
 class Transform(NamedTuple):
@@ -171,6 +172,14 @@ class Block(ABC):
         return np.ascontiguousarray(
             ((X if centre is None else X - centre[columns]) * scale[columns]).T
         )
+
+    def strips(
+        self, centre: np.ndarray | None, scale: np.ndarray
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """All columns, `transposed` a run at a time."""
+        d, least = self.n_columns, max(_STRIP_COLUMNS, _STRIP_VALUES // self.n_rows)
+        for own in np.array_split(np.arange(d), -(-d // least)):
+            yield slice(own[0], own[-1] + 1), self.transposed(own, centre, scale)
 
     def by_columns(self) -> "csr_array":
         """A float64 copy of sparse X's transpose, as CSR."""

@@ -19,7 +19,6 @@ from fastgd.solvers.problem import Problem
 from fastgd.solvers.state import Estimate
 from fastgd.solvers.stopping import BATCH_TOL
 
-_STRIP_COLUMNS, _STRIP_VALUES = 1024, 2**19  # the least to copy at a time
 _FEW_COLUMNS = 64  # whose moments are quicker to take than anything else
 _NEARLY_SQUARE = 0.8  # columns for each row, at which this costs what the moments do
 _ROWS_A_PASS = 45  # the products of this many rows with all others take as long as a pass
@@ -61,10 +60,9 @@ def within_the_rows(problem: Problem) -> Preconditioner | None:
 
 def row_products(block: Block, centre: np.ndarray | None, scale: np.ndarray) -> np.ndarray:
     """Of the centred, scaled rows with each other, as a lower triangle."""
-    products, columns = np.zeros((block.n_rows,) * 2), np.arange(len(scale))
-    width = max(_STRIP_COLUMNS, _STRIP_VALUES // block.n_rows)
-    for strip in np.array_split(columns, -(-len(scale) // width)):
-        tiled.add_gram(products, block.transposed(strip, centre, scale).T, block.n_threads)
+    products = np.zeros((block.n_rows,) * 2)
+    for _, strip in block.strips(centre, scale):
+        tiled.add_gram(products, strip.T, block.n_threads)
     return products
 
 

@@ -111,6 +111,7 @@ class FileSource(Source):
             yield from self._in_memory.epoch(sampler, epoch, batch_size)
             return
         rng = np.random.default_rng([sampler.seed, epoch])
+        self._passes.access.progress.begin_pass()
         for block in self._buffers(None if sampler.sampling == "cyclic" else rng, batch_size):
             yield from MemorySource(block).epoch(sampler, int(rng.integers(2**62)), batch_size)
 
@@ -126,7 +127,6 @@ class FileSource(Source):
         """Blocks of whole batches. Equal sizes leave no sliver."""
         size = min(self.n_rows, -(-self.n_rows // (self._n_buffers * batch_size)) * batch_size)
         waiting, n_seen, passes = Sample([]), 0, self._passes
-        passes.access.progress.begin_pass()
         for piece in self._pieces(rng):
             waiting.pieces.append(piece)
             n_seen += piece.Y.shape[1]
@@ -177,6 +177,7 @@ class _Loaded(MemorySource):
     """The files stay open, for any rows that are held out."""
 
     def __init__(self, files: FileSource) -> None:
+        files._passes.access.progress.begin_pass()
         super().__init__(files._in_memory.block)
         self._files, self.mean_weight = files, files.mean_weight
         if files._layout.n_folds:  # they are drawn again, as they would be for a frame

@@ -54,6 +54,8 @@ def take_moments(problem: Problem, folds: Folds | None) -> None:
     if problem.loss.is_squared and _is_tall(problem):
         n_folds = folds.count if folds else 1
         if source.fold_moments or _COPIES * n_folds * source.n_columns**2 <= _MOST_VALUES:
+            if folds and source.fold_moments is None:
+                problem.progress.begin_pass()
             problem.known_moments = folds.take_moments() if folds else problem.moments()
 
 
