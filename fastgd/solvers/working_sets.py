@@ -36,6 +36,7 @@ def working_sets(
     hessian = Preconditioner(problem, problem.spread, problem.curvature)
     here = problem.evaluate_start(hessian.point(params), hessian.centre)
     n, d = problem.source.n_rows, problem.source.n_columns
+    most = min(_MAX_SIZE // problem.loss.n_scores, d // 2 if n > d else d - d // 4)
     size, chosen, inner = 0, np.arange(0), None
     while True:
         # How far each scaled gradient is past the penalty that holds its coefficient at zero.
@@ -51,11 +52,11 @@ def working_sets(
             yield problem.estimate(params, here.objective, gap, decrement)
         is_used = params[:, :-1].any(axis=0)
         n_used = int(is_used.sum())
-        # More columns than rows would be collinear, which is far slower to factor.
-        wanted = min(2 * n_used, max(n - n // 8, n_used + n_used // 8))
-        size = max(_FIRST_SIZE, wanted, size + size // 16)
-        if size > min(_MAX_SIZE // problem.loss.n_scores, d // 2 if n > d else d - d // 4):
+        least = max(_FIRST_SIZE, n_used + n_used // 8, size + size // 16)
+        if least > most:
             return params
+        # More columns than rows would be collinear, which is far slower to factor.
+        size = max(least, min(2 * n_used, n - n // 8, most))
         rank = np.where(is_used, -np.inf, -excess.max(axis=0))
         chosen = np.sort(np.argpartition(rank, size)[:size])
         own = np.append(chosen, d)
