@@ -292,6 +292,11 @@ def _paths():
         (data.standard, 500_000, 100, ridge, "ridge"),
         (data.standard, 500, 20_000, ridge, "ridge"),
         (classes, 200_000, 50, logistic, "logistic l2"),
+        (data.few_effects, 1000, 1000, lasso, "lasso"),
+        (data.standard, 200, 2000, ridge, "ridge"),
+        (data.standard, 1000, 1000, ridge, "ridge"),
+        (classes, 200, 2000, logistic, "logistic l2"),
+        (classes, 1000, 1000, logistic, "logistic l2"),
     ):
         yield new_case("cross-validation", make, n, d, contenders, note, agreement=2e-3)
 
@@ -302,6 +307,8 @@ def _standard_errors():
         jobs = {"fastgd": choosing.errors, "statsmodels": choosing.statsmodels_errors}
         contenders = {name: partial(job, loss=loss, inference=kind) for name, job in jobs.items()}
         yield new_case("standard errors", make, 300_000, 20, contenders, loss, kind, agreement=1e-6)
+        if (loss, kind) == ("squared", "classic"):
+            yield new_case("standard errors", make, 300, 5, contenders, loss, kind, agreement=1e-6)
 
 
 def _predictions():

@@ -411,3 +411,39 @@ def test_refusals_of_penalty_path():
         penalty_path(*raw(1001), folds=np.arange(1001))
     with pytest.raises(TypeError, match="'alpha'"):
         penalty_path(X, y, alpha=1)
+
+
+@pytest.mark.parametrize(("n", "d"), [(60, 400), (330, 280), (900, 260)])
+@pytest.mark.parametrize(
+    ("loss", "penalty"),
+    [
+        ("squared", "l1"),
+        ("logistic", "l1"),
+        ("logistic", "l2"),
+        ("softmax", "l2"),
+        ("poisson", "l2"),
+    ],
+)
+def test_hundreds_of_columns_and_few_more_rows(loss, penalty, n, d):
+    rng = np.random.default_rng(0)
+    X, folds = rng.standard_normal((n, d)) + 2, np.arange(n) % 3
+    scores = X[:, :3] @ [1, -1, 0.5] + rng.standard_normal(n) - 1
+    classes = {"logistic": [0], "softmax": [-1, 1]}
+    y = np.digitize(scores, classes[loss]) if loss in classes else rng.poisson(np.exp(scores / 2))
+    options = {"loss": loss.replace("softmax", "logistic")}
+    weights, values = 1 + np.arange(n) % 4, np.geomspace(0.3, 0.04, 6)
+    path = penalty_path(
+        X, y, penalty=penalty, values=values, folds=folds, sample_weight=weights, **options
+    )
+    curve = by_hand(X, y, path, folds, weights, **options)
+    np.testing.assert_allclose(path.cv_loss, curve, rtol=1e-3)
+    assert path.best.converged
+    np.testing.assert_allclose(path.coefs[path.cv_loss.argmin()], path.best.coef, atol=1e-3)
+
+
+def test_a_class_of_one_row_in_a_wide_table_is_never_held_out():
+    X, y, _ = table(60, 400)
+    labels = np.append(2, y[1:] > np.median(y))
+    path = penalty_path(X, labels, loss="logistic", penalty="l2", values=[10, 1, 0.1])
+    assert (path.cv_loss < 1).all()
+    assert path.best.coef.shape == (400, 3)

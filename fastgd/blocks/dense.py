@@ -1,6 +1,5 @@
 """Rows of an array, in any of `kernels.layouts`."""
 
-
 import numpy as np
 from numpy.typing import DTypeLike
 

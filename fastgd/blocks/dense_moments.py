@@ -1,6 +1,8 @@
 """The means, variances and products of dense columns."""
 
+from functools import reduce
 from itertools import chain
+from operator import add
 
 import numpy as np
 
@@ -68,7 +70,7 @@ class DenseMoments(HostBlock):
         n, rows, found = self.n_rows, Rows(self._values, self.Y, self.weights), list[Moments]()
         (length, width), n_calls = self._gram_shape(self.n_targets), 1 + rows.X.nbytes // _RUN_BYTES
         n_threads, n_runs, _ = self._split(n, length, min(8, 2**21 // (length * width)))
-        n_runs = n_runs if n_runs * len(groups) * length * width <= 2**25 else 1
+        n_runs = n_runs if n_runs * len(groups) * length * width <= 4 * _LARGE_GRAM else 1
         ends, n_parts = (
             np.arange(1, n_calls * n_runs) * n // (n_calls * n_runs),
             n_runs * len(groups),
@@ -82,7 +84,7 @@ class DenseMoments(HostBlock):
             for first in range(0, len(parts), n_parts):
                 bounds = cuts[first : first + n_parts + 1]
                 gram.gram_parts.across(n_threads, rows, sample, bounds, shift, tiles, grams)
-            totals = grams.reshape(n_runs, -1, length, width).sum(axis=0)
+            totals = reduce(add, grams.reshape(n_runs, -1, length, width))
             found[:] = (self._as_moments(lower, shift) for lower in totals)
             return sum(found[1:], found[0])
 

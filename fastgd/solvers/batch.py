@@ -53,8 +53,8 @@ def batch(hessians: Hessians, rule: StoppingRule, params: np.ndarray) -> Iterato
     is_smooth = loss.is_squared or loss.smoothed(problem.baseline.score_scale) is loss
     solve = partial(_smooth, hessians, rule if is_smooth else rule.tightened(STAGE_TOL))
     best = None
-    if suits_wide_lasso(problem) and not params[:, :-1].any():
-        yield (best := wide_lasso(problem))
+    if suits_wide_lasso(problem) and (not params[:, :-1].any() or problem.is_barely_correlated):
+        yield (best := wide_lasso(problem, params, rule))
         params = best.params
     start = None
     if not is_smooth and params.any():

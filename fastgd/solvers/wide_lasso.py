@@ -4,6 +4,8 @@ At each of a few penalties it is solved on the columns that are likely to enter,
 says which others want to.
 """
 
+import math
+
 import numpy as np
 
 from fastgd.solvers.gaps import GradientBound
@@ -11,6 +13,7 @@ from fastgd.solvers.lasso_stages import DenseStages, NewtonStages, SparseStages,
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.state import Estimate
+from fastgd.solvers.stopping import StoppingRule
 from fastgd.solvers.sweeps import EXACT, ROUGH
 from fastgd.solvers.working_sets import is_squarish
 
@@ -19,7 +22,7 @@ _NEAR = 0.5  # after a fall that is no steeper, few columns are missing, so all 
 # Of the penalty: the pulls from which columns are likely to enter, on the way and at the end.
 _LIKELY, _LIKELY_AT_THE_END = 0.7, 0.85
 _SPARE_COLUMNS = 150  # beside twice the active ones
-_FEW_SPARSE_COLUMNS = 2048  # with fewer, the moments are quicker
+_FEW_SPARSE_COLUMNS, _DEAR_MOMENTS = 2048, 100  # below both, the moments are quicker. In passes.
 _FEW_COLUMNS, _TALL = 64, 32  # likewise if they are barely correlated; and in rows for each column
 _MAX_PASSES = 60
 
@@ -32,7 +35,8 @@ def suits_wide_lasso(problem: Problem) -> bool:
         return False
     n, d = source.n_rows, source.n_columns
     if source.is_sparse:
-        return loss.is_squared and d > _FEW_SPARSE_COLUMNS and not source.level_groups
+        is_wide = d > _FEW_SPARSE_COLUMNS or source.moments_cost > _DEAR_MOMENTS
+        return loss.is_squared and is_wide and not (source.level_groups or problem.known_moments)
     if loss.is_squared and (is_squarish(problem) or problem.known_moments or d < 4 * _FEW_COLUMNS):
         return is_squarish(problem)
     return d > _FEW_COLUMNS and n < _TALL * d and problem.is_barely_correlated
@@ -44,19 +48,25 @@ def _stages(problem: Problem) -> type[Stages]:
     return DenseStages if problem.loss.is_squared else NewtonStages
 
 
-def wide_lasso(problem: Problem) -> Estimate:
+def wide_lasso(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Estimate:
     """The optimum; or as far as it got, before another solver seemed quicker."""
     columns, l1 = Preconditioner(problem, problem.spread, problem.curvature), problem.penalty.l1
-    here = problem.evaluate_start(problem.constant_model(), columns.centre)
+    is_warm = bool(params[:, :-1].any())
+    here = problem.evaluate_start(
+        columns.point(params) if is_warm else problem.constant_model(), columns.centre
+    )
+    # The gap is about the objective times the share by which the pulls miss.
+    digits = min(EXACT, max(ROUGH, -round(math.log10(rule.share * rule.share_allowed))) + 1)
     stages = _stages(problem)(columns, here.point[0])
-    value, is_exact = np.inf, problem.loss.is_squared
+    value, is_exact = np.inf, problem.loss.is_squared and not is_warm
     for _ in range(_MAX_PASSES):
         # The multiple of the penalty at which each column would enter.
         pulls, used = np.abs(here.gradient[0, :-1]) / l1 * columns.varies, stages.used
         pulls[used] = np.minimum(pulls[used], value)
-        if is_exact and (pulls <= 1 + 10.0**-EXACT).all():
+        if is_exact and (pulls <= 1 + 10.0**-digits).all():
             break
-        is_exact, value = value * _NEAR <= 1, max(1.0, _FALL * min(value, pulls.max()))
+        value = min(value, pulls.max())
+        is_exact, value = value * _NEAR <= 1, max(1.0, _FALL * value)
         pulls[used] = np.inf
         places, size = (
             np.flatnonzero(pulls > value * (_LIKELY_AT_THE_END if is_exact else _LIKELY)),
@@ -66,7 +76,7 @@ def wide_lasso(problem: Problem) -> Estimate:
             places = np.sort(places[np.argpartition(-pulls[places], size)[:size]])
         if (
             point := stages.solve(
-                places, value, EXACT if is_exact else ROUGH if value == 1 else 1, here.point[0]
+                places, value, digits if is_exact else ROUGH if value == 1 else 1, here.point[0]
             )
         ) is None:
             break

@@ -23,7 +23,7 @@ def is_squarish(problem: Problem) -> bool:
     """Or wider: so that a few passes, and copies of some columns, cost less than the moments."""
     source = problem.source
     n, d = source.n_rows, source.n_columns
-    is_unknown = problem.known_moments is None
+    is_unknown = problem.known_moments is None or not problem.loss.is_squared
     return source.block is not None and (
         d > n or (d > _FEW_COLUMNS and _TALL * d > n and is_unknown)
     )

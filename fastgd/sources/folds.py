@@ -36,6 +36,12 @@ class Folds:
             else:
                 block.folds = drawn(block.n_rows, n_folds, [seed, _FOLD_SEED])
 
+    def of(self, source: Source) -> "Folds":
+        """The same folds, of the same rows with other columns."""
+        other = Folds(source, 0, 0)
+        other.keys = self.keys
+        return other
+
     @property
     def count(self) -> int:
         """With no pass, if they were drawn."""

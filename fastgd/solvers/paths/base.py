@@ -10,8 +10,14 @@ import numpy as np
 from fastgd.blocks.base import Block
 from fastgd.kernels.active_set import Terms
 from fastgd.penalty import Penalty, Strength
+from fastgd.solvers.active_sets import MOST_ACTIVE
+from fastgd.solvers.batch import has_cheap_hessian
 from fastgd.solvers.problem import Problem
 from fastgd.sources.folds import Folds
+
+FEW_COLUMNS = 256
+SQUARE = 2  # rows for each column. With fewer, weak penalties all but fit the rows, as if wide.
+_ROWS_TO_FACTOR = 8  # likewise. With fewer, barely correlated columns are quicker with no factor.
 
 Term = Literal["l1", "l2"]
 
@@ -60,6 +66,23 @@ def weights_of_fits(block: Block, keys: list[float]) -> tuple[np.ndarray, np.nda
     is_held = np.array([*(block.folds == key for key in keys), np.zeros(block.n_rows, bool)])
     fitted = weights * ~is_held
     return fitted / fitted.sum(axis=1, keepdims=True), weights * is_held
+
+
+def has_few_rows(problem: Problem, for_each_column: int) -> bool:
+    """Whether it is dense, with hundreds of columns, and fewer rows than that for each."""
+    source = problem.source
+    is_dense = source.block is not None and not source.is_sparse
+    n, d = source.n_rows, source.n_columns
+    return is_dense and FEW_COLUMNS < d <= MOST_ACTIVE and n < for_each_column * d
+
+
+def has_quick_steps(problem: Problem) -> bool:
+    """Whether a factored Hessian costs so little that every value of every fold can have one."""
+    if problem.loss.has_corner or not has_cheap_hessian(problem):
+        return False
+    if problem.loss.is_squared or not has_few_rows(problem, _ROWS_TO_FACTOR):
+        return True
+    return not (has_few_rows(problem, SQUARE) or problem.is_barely_correlated)
 
 
 class Follower(ABC):

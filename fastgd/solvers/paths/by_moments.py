@@ -15,7 +15,7 @@ from fastgd.solvers.problem import Problem
 from fastgd.solvers.whitening import factor, with_flat
 from fastgd.sources.folds import Folds
 
-_WIDEST_RANGE = 1e12  # of values for one eigendecomposition, which then keeps ten digits
+_REACH = 1e6  # of an eigendecomposition, either side of its value, within which it keeps ten digits
 _THREADED_COLUMNS = 48
 
 
@@ -64,14 +64,25 @@ class _ByMoments(Follower):
 class RidgeByMoments(_ByMoments):
     """In the eigenvectors of the penalty, a change of its value only rescales each direction."""
 
-    def follow(self, values: np.ndarray) -> Stretch:
-        is_near = (values <= values[0] * _WIDEST_RANGE) & (values >= values[0] / _WIDEST_RANGE)
-        return super().follow(values[is_near])
+    def __init__(self, problem: Problem, ray: Ray, folds: Folds | None) -> None:
+        super().__init__(problem, ray, folds)
+        self._middle, self._spectra = 0.0, dict[int, tuple[np.ndarray, ...]]()
 
-    def _coefs(self, fit: int, values: np.ndarray) -> np.ndarray:
+    def follow(self, values: np.ndarray) -> Stretch:
+        """A path that is extended keeps its decompositions, as far as they reach."""
+        if not self._is_near(values[0]):
+            within = values[(values <= values[0] * _REACH**2) & (values >= values[0] / _REACH**2)]
+            self._middle, self._spectra = float(np.sqrt(within[0] * within[-1])), {}
+            return super().follow(within)
+        return super().follow(values[self._is_near(values)])
+
+    def _is_near(self, values: np.ndarray) -> np.ndarray:
+        return (values <= self._middle * _REACH) & (values >= self._middle / _REACH)
+
+    def _spectrum(self, fit: int) -> tuple[np.ndarray, ...]:
+        """At the middle value: the eigenvectors, their strengths, and the coefficients in them."""
         (matrix, with_y), squares = self._products(self._fitted[fit]), self._scale**2
-        middle = np.sqrt(values[0] * values[-1])
-        diagonal = matrix.diagonal() + self.ray.at(middle).l2 * squares
+        diagonal = matrix.diagonal() + self.ray.at(self._middle).l2 * squares
         varies = diagonal > CONSTANT_COLUMN
         unit = varies / np.sqrt(np.where(varies, diagonal, 1))
         matrix *= np.outer(unit, unit)
@@ -79,9 +90,15 @@ class RidgeByMoments(_ByMoments):
         basis = with_flat(*factor(matrix)).basis * unit[:, None]
         pulled = basis * np.sqrt(self.ray.direction * squares)[:, None]
         strengths, turn = np.linalg.eigh(pulled.T @ pulled)
-        basis = basis @ turn
-        along = (with_y @ basis) / (1 + np.outer(values - middle, strengths))[:, None]
-        return (along.reshape(len(values) * len(with_y), -1) @ basis.T).reshape(-1, *with_y.shape)
+        return (basis := basis @ turn), strengths, with_y @ basis
+
+    def _coefs(self, fit: int, values: np.ndarray) -> np.ndarray:
+        if fit not in self._spectra:
+            self._spectra[fit] = self._spectrum(fit)
+        basis, strengths, middle = self._spectra[fit]
+        along = middle / (1 + np.outer(values - self._middle, strengths))[:, None]
+        coefs = along.reshape(len(values) * len(middle), -1) @ basis.T
+        return coefs.reshape(len(values), len(middle), -1)
 
 
 class LassoByMoments(_ByMoments):

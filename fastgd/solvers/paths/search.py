@@ -8,9 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd.solvers import factoring
-from fastgd.solvers.batch import has_cheap_hessian
 from fastgd.solvers.hessians import can_factor
-from fastgd.solvers.paths.base import Follower, Ray
+from fastgd.solvers.paths.base import (
+    FEW_COLUMNS,
+    SQUARE,
+    Follower,
+    Ray,
+    Term,
+    has_few_rows,
+    has_quick_steps,
+)
 from fastgd.solvers.paths.by_moments import LassoByMoments, RidgeByMoments
 from fastgd.solvers.paths.grid import value_range
 from fastgd.solvers.paths.sparse_lasso import SparseLasso
@@ -48,10 +55,10 @@ class Curve(NamedTuple):
         return int(self.losses.sum(axis=1).argmin())
 
 
-def take_moments(problem: Problem, folds: Folds | None) -> None:
+def take_moments(problem: Problem, term: Term, folds: Folds | None) -> None:
     """If the path will want them. Do this first, as they also give the columns' scales."""
     source = problem.source
-    if problem.loss.is_squared and _is_tall(problem):
+    if problem.loss.is_squared and _is_tall(problem, term):
         n_folds = folds.count if folds else 1
         if source.fold_moments or _COPIES * n_folds * source.n_columns**2 <= _MOST_VALUES:
             if folds and source.fold_moments is None:
@@ -59,8 +66,10 @@ def take_moments(problem: Problem, folds: Folds | None) -> None:
             problem.known_moments = folds.take_moments() if folds else problem.moments()
 
 
-def _is_tall(problem: Problem) -> bool:
+def _is_tall(problem: Problem, term: Term) -> bool:
     source = problem.source
+    if has_few_rows(problem, SQUARE) and not (problem.loss.is_squared and term == "l2"):
+        return False
     return can_factor(source) and (source.n_columns <= source.n_rows or source.block is None)
 
 
@@ -78,7 +87,7 @@ class Search:
         """Nearly collinear columns call for weaker penalties, and for more than moments."""
         problem = self._problem
         is_cheap = problem.known_moments or problem.source.moments_cost < _CHEAP_MOMENTS
-        if not (_is_tall(problem) and is_cheap):
+        if not (_is_tall(problem, self._ray.term) and is_cheap):
             return 1.0
         plain = replace(problem, loss=SQUARED, penalty=NO_PENALTY)
         plain.known_moments = problem.moments()
@@ -98,7 +107,9 @@ class Search:
                 if self._has_room_for(source.n_rows + VALUES_A_CHECK * source.n_columns):
                     yield WideLasso(*given)
             elif source.block and not is_lasso and self._has_a_row_space():
-                yield WideRidge(*given)
+                yield WideRidge(*given, self._tol)
+        elif not (is_lasso or fixed.has_corners) and self._is_wide_with_a_link():
+            yield WideRidge(*given, self._tol)
         yield Stepwise(*given, self._tol)
 
     def _has_room_for(self, values_a_fit: int) -> bool:
@@ -110,9 +121,19 @@ class Search:
         is_sparse = source.is_sparse and not source.level_groups and np.all(self._ray.direction)
         return bool(is_sparse and is_small and source.n_rows > _FEW_ROWS)
 
-    def _has_a_row_space(self) -> bool:
+    def _is_wide_with_a_link(self) -> bool:
+        source, block = self._problem.source, self._problem.source.block
+        if block is None or block.offset is not None or source.is_sparse:
+            return False
+        is_wide = self._problem.loss.has_link and source.n_columns > FEW_COLUMNS
+        return is_wide and source.is_in_main_memory and self._has_a_row_space(SQUARE)
+
+    def _has_a_row_space(self, rows_a_column: int = 1) -> bool:
         source, ray, variance = self._problem.source, self._ray, self._problem.spread.variance
-        if source.n_rows > min(source.n_columns, _MOST_WIDE_ROWS) or ray.fixed.has_l2:
+        if (
+            source.n_rows > min(rows_a_column * source.n_columns, _MOST_WIDE_ROWS)
+            or ray.fixed.has_l2
+        ):
             return False
         has_room = self._has_room_for(_COPIES * source.n_rows**2)
         if not (has_room and np.all(ray.direction) and variance.any()):
@@ -143,8 +164,7 @@ class Search:
 
     def _until_it_rises(self, values: np.ndarray) -> Curve:
         """The weakest penalties cost most. To find only the best, they are often not needed."""
-        is_costly = not (_is_tall(self._problem) and has_cheap_hessian(self._problem))
-        is_costly = is_costly or self._problem.loss.has_corner
+        is_costly = not (_is_tall(self._problem, self._ray.term) and has_quick_steps(self._problem))
         if self._keeps_params or not is_costly or self._condition > _MAY_HIDE_AN_EFFECT:
             return self._follow(values)
         first, *others = np.array_split(values, _STAGES)

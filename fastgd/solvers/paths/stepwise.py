@@ -9,8 +9,8 @@ import numpy as np
 
 from fastgd.blocks.folds import fold_losses
 from fastgd.penalty import Penalty
-from fastgd.solvers.batch import has_cheap_hessian, solved
-from fastgd.solvers.paths.base import Follower, Ray, Stretch
+from fastgd.solvers.batch import solved
+from fastgd.solvers.paths.base import Follower, Ray, Stretch, has_quick_steps
 from fastgd.solvers.paths.continuation import Continuation
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.state import Tol
@@ -29,7 +29,7 @@ class Stepwise(Follower):
     def __init__(self, problem: Problem, ray: Ray, folds: Folds | None, tol: Tol) -> None:
         super().__init__(problem, ray, folds)
         self._tol, loss = tol, problem.loss
-        self._is_quick = has_cheap_hessian(problem) and not loss.has_corner
+        self._is_quick = has_quick_steps(problem)
         self._is_smooth = self._is_quick and not loss.is_squared
         self._last = [problem.params(problem.constant_model())] * (len(self.keys) + 1)
 

@@ -1,4 +1,4 @@
-"""Paths of the squared loss on rows in memory that are outnumbered by their columns."""
+"""Paths on rows in memory that are outnumbered by their columns."""
 
 from dataclasses import dataclass, field, replace
 
@@ -11,8 +11,10 @@ from fastgd.penalty import Penalty
 from fastgd.solvers.active_sets import CONSTANT_COLUMN, MOST_ACTIVE, MOST_GATHERED, ActiveSet
 from fastgd.solvers.paths.base import Follower, Ray, Stretch, weights_of_fits
 from fastgd.solvers.paths.by_moments import RidgeByMoments
+from fastgd.solvers.paths.stepwise import Stepwise
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
+from fastgd.solvers.state import Tol
 from fastgd.solvers.wide_ridge import row_products
 from fastgd.sources.folds import Folds
 from fastgd.sources.memory import with_other_columns
@@ -148,9 +150,12 @@ class WideLasso(Follower):
 
 
 class WideRidge(Follower):
-    """The optimum is a combination of the rows, so as many columns as rows can stand in for X."""
+    """The optimum is a combination of the rows, so as many columns as rows can stand in for X.
 
-    def __init__(self, problem: Problem, ray: Ray, folds: Folds | None) -> None:
+    They are the principal components, which are not correlated either.
+    """
+
+    def __init__(self, problem: Problem, ray: Ray, folds: Folds | None, tol: Tol) -> None:
         super().__init__(problem, ray, folds)
         assert problem.source.block is not None
         block, d = problem.source.block, problem.source.n_columns
@@ -162,12 +167,17 @@ class WideRidge(Follower):
         is_real = sizes > _KERNEL_ROUNDING * sizes[-1]
         self._to_rows = turn[:, is_real] / np.sqrt(sizes[is_real])
         source = with_other_columns(block, np.ascontiguousarray(self._to_rows * sizes[is_real]))
-        own = Folds(source, 0, 0) if folds else None
+        own, plain = folds.of(source) if folds else None, Ray(Penalty(), "l2", 1.0)
         narrow = replace(problem, source=source, penalty=Penalty())
-        narrow.known_moments = own.take_moments() if own else None
-        self._narrow = RidgeByMoments(narrow, Ray(Penalty(), "l2", 1.0), own)
+        self._narrow: Follower
+        if problem.loss.is_squared:
+            narrow.known_moments = own.take_moments() if own else None
+            self._narrow = RidgeByMoments(narrow, plain, own)
+        else:
+            self._narrow = Stepwise(narrow, plain, own, tol)
 
     def follow(self, values: np.ndarray) -> Stretch:
+        self._narrow.report = self.report
         narrow, losses = self._narrow.follow(values)
         flat = narrow.reshape(-1, narrow.shape[-1])
         with serial_blas(len(self._to_rows)):
