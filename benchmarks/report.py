@@ -99,7 +99,9 @@ def _chart(groups):
     ax.set(
         xscale="log", xlabel="fastgd's speed, as a multiple of the fastest peer's (a dot is a case)"
     )
-    ax.set_xticks(ticks := [0.2, 0.5, 1, 2, 5, 10, 20, 50], [f"{tick}x" for tick in ticks])
+    ax.set_xticks(
+        ticks := [0.05, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 200], [f"{tick}x" for tick in ticks]
+    )
     ax.invert_yaxis()
     ax.set_axisbelow(True)
     ax.grid(axis="y", color="0.92")

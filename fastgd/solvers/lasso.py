@@ -16,7 +16,7 @@ _SWEEPS = 20
 _MAX_ROUNDS = 500  # it takes a handful; this only bounds a fault
 _GRADIENT_ROUNDING = 1e-14  # of the largest term of the gradient
 _FLAT_ROUNDING = 1e-12  # of a flat direction's largest entry
-_MISLED = 1e-6  # of the terms: a rise that no rounding explains, so the minimum was not found
+_MISLED = 1e-6  # of the terms: from an allowed start, a rise that no rounding explains
 _DROPS_PER_FACTORING = 20  # dropping this many coefficients costs as much as factoring again
 
 Face = tuple[np.ndarray, np.ndarray]
@@ -59,7 +59,8 @@ def _minimum(
             if is_minimum and (face in seen or (is_held | is_free).all()):
                 step = coef - start
                 gain = l1 @ (np.abs(start) - np.abs(coef)) - (gradient + slope) @ step / 2
-                if gain < -_MISLED * (start @ start + gradient @ gradient + l1 @ np.abs(start)):
+                terms = start @ start + gradient @ gradient + l1 @ np.abs(start)
+                if gain < -_MISLED * terms and np.array_equal(start, start.clip(*limits[1:])):
                     return start, np.inf
                 return coef, max(float(gain), 0.0)
             seen |= {face} if is_minimum else set()
