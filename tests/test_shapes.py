@@ -280,3 +280,24 @@ def test_the_hinge_loss_on_long_dense_rows(n, d, correlation, alpha):
     exact = svm.SVC(kernel="linear", C=1 / (alpha * n), tol=1e-8).fit(X, signs)
     assert model.n_iter_ < 30
     assert reached(model) <= reached(exact) * (1 + 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("group", "n", "d", "seed", "l1"),
+    [
+        (rare_trips, 90, 100, 4548, 0.02),
+        (odometer, 90, 100, 9245, 0.003),
+        (quick_trips, 12, 80, 1, 0.1),
+    ],
+)
+def test_huber_with_l1_on_nearly_equal_columns(group, n, d, seed, l1):
+    import cvxpy as cp
+
+    hard = HardTable.of([group, partial(noise, d=d)], n, seed)
+    hard = hard._replace(y=2 * (hard.y - hard.y.mean()) / hard.y.std())
+    fit = fastgd.solve(hard.X, hard.y, loss=Huber(0.1), l1=l1)
+    reached = hard.objective(
+        fit.coef, fit.intercept, l1=l1, loss=lambda e: 2 * special.huber(0.1, e)
+    )
+    assert fit.converged
+    assert reached == pytest.approx(hard.least(l1=l1, loss=lambda e: cp.huber(e, 0.1)), rel=1e-7)

@@ -103,7 +103,8 @@ class LocalHessian:
             matrix.reshape(k, size, k, size)[:, columns, :, columns] += pairs
         self._basis, doubtful = factor(matrix, rows.source.n_threads)
         self._doubtful = doubtful[:, doubtful[varies].any(axis=0)] if doubtful.size else doubtful
-        self.gram, self._is_settled = Gram(matrix, with_flat(self._basis, self._doubtful)), False
+        self.gram = Gram(matrix, with_flat(self._basis, self._doubtful))
+        self.is_settled = not self._doubtful.size
         if self.gram.condition > _ILL_CONDITIONED:
             self._drop_float32_noise()
 
@@ -128,13 +129,13 @@ class LocalHessian:
 
     def settle(self) -> None:
         """Measure the directions in doubt against the rows."""
-        if self._doubtful.size and not self._is_settled:
+        if not self.is_settled:
             known, doubtful = self._known_and_new()
             found = settle(self._basis, doubtful, self._multiply, self._noise * self.scale)
             found = with_flat(found.basis, np.hstack([known, found.flat]), found.was_remeasured)
             self.gram = Gram(self.gram.matrix, found)
             self._drop_float32_noise()
-        self._is_settled = True
+        self.is_settled = True
 
     def _known_and_new(self) -> tuple[np.ndarray, np.ndarray]:
         """The directions in doubt that collinear columns explain at no pass; and the rest."""

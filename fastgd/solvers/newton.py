@@ -95,20 +95,23 @@ class _Model:
         self._problem, self._cost = problem, hessian_cost(problem)
         self._pairs = Pairs(here)
         self._n_sampled = 1 + _SAMPLE_HESSIANS if problem.sample else 0
-        self._damping = 0.0
+        self._damping, self._settles = 0.0, False
         self._take(here)
 
     def _take(self, here: Evaluation) -> None:
         problem, self._n_sampled = self._problem, self._n_sampled - 1
         rows = problem.sample if problem.sample and self._n_sampled >= 0 else (problem, 1.0)
         self.hessian = LocalHessian(*rows, problem.expansion_at(here, self._damping))
+        if self._settles:
+            self.hessian.settle()
         self._pairs.clear()
         self._gains: list[float] = []
         self.is_in_doubt = False
         """Whether it has misled a step, or failed to bound the gap."""
 
     def is_exact_at(self, here: Evaluation) -> bool:
-        return self.hessian.share == 1 and self.hessian.expansion.point is here.point
+        is_fresh = self.hessian.share == 1 and self.hessian.expansion.point is here.point
+        return is_fresh and (self.hessian.is_settled or not self._problem.penalty.has_corners)
 
     def newton_step(self, here: Evaluation, allowed: float) -> tuple[np.ndarray, float]:
         if self.is_in_doubt:
@@ -149,6 +152,8 @@ class _Model:
         """From a step that was `length` times as long as it was planned to be."""
         if length < _CUT:
             self._damping, self.is_in_doubt = _MOST_DAMPING, True
+            # An l1 term pulls far along directions that count as flat, so they must be measured.
+            self._settles |= self._problem.penalty.has_corners and not self.hessian.is_settled
         else:
             self._damping *= 0.1 * (self._damping > _FADED)
         if not self._problem.penalty.has_corners:
