@@ -301,3 +301,18 @@ def test_huber_with_l1_on_nearly_equal_columns(group, n, d, seed, l1):
     )
     assert fit.converged
     assert reached == pytest.approx(hard.least(l1=l1, loss=lambda e: cp.huber(e, 0.1)), rel=1e-7)
+
+
+def test_an_l1_that_leaves_no_column_under_another_loss():
+    X, y = table(100, 600)
+    fit = fastgd.solve(X, labels := y > y[0], loss="logistic", l1=5)
+    assert (fit.converged, fit.coef.any()) == (True, False)
+    assert special.expit(fit.intercept) == pytest.approx(labels.mean())
+
+
+def test_the_hinge_loss_on_long_rows_that_are_constant_or_not_finite():
+    X, labels = np.ones((9, 600)), np.arange(9) < 3
+    assert not fastgd.SGDClassifier(alpha=0.1).fit(X, labels).predict(X).any()
+    X[4, 70] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 4, column 70"):
+        fastgd.SGDClassifier(alpha=0.1).fit(X, labels)

@@ -125,6 +125,8 @@ def dense_steps(
     """A batch is summed in `len(partials)` fixed parts, which threads may share out.
 
     With no `partials` a step is one row, and one sweep both applies it and scores the next row.
+    If the step is linear, that score is taken without it and mended by the two rows' `overlap`, so
+    that the sums need not wait for the derivative.
     With no `trail`, the unweighted loss and the penalty that each row finds are summed in
     `iterate`, as scikit-learn's stopping rule wants them.
     """

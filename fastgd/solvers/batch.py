@@ -36,6 +36,7 @@ _FEW_PASSES = 15  # on levels, that many steps of L-BFGS save more Hessians than
 _FEW_WIDE_PASSES = 20  # conjugate gradients would take no fewer on a wide table
 _DEAR_PRODUCTS = 60  # passes. In fewer, L-BFGS finishes only on barely correlated columns.
 _WITH_ITS_STEPS = 1.5  # times what a Hessian costs to take
+_IF_LIKELY = 2  # times those passes: on barely correlated columns, its pace holds to the end
 _SPARSE_PATIENCE = 200  # steps of L-BFGS, before a sparse lasso turns to working sets
 _MOST_EPOCHS = 1000
 _ROUNDING_AT_CORNERS = 1e-10  # of the objective: with no tolerance, a gap that is not worth closing
@@ -77,7 +78,7 @@ def _cornered(
             yield here
             if here.gap <= _ROUNDING_AT_CORNERS * here.objective:
                 return
-        params = here.params
+            params = here.params
     by_stages = banding if isinstance(problem.loss, Quantile | Hinge) else smoothing
     yield from by_stages(problem, solve, params, rule)
 
@@ -147,11 +148,10 @@ def _held_by_l2(rule: StoppingRule, problem: Problem, params: np.ndarray) -> Att
     passes = passes_to_start(problem) if is_wide else _passes_to_factor(problem)
     is_likely = passes > _FEW_WIDE_PASSES and problem.is_barely_correlated
     if is_likely or passes > _DEAR_PRODUCTS:
-        passes *= 1 + is_likely
-        hessian = hard_columns(problem)
+        hessian, patience = hard_columns(problem), int(passes * (_IF_LIKELY if is_likely else 1))
         if l2_bounds_the_gap(hessian):
             steps = quasi_newton(problem, hessian, params)
-            params = yield from _follow(while_promising(steps, hessian, rule, int(passes)), params)
+            params = yield from _follow(while_promising(steps, hessian, rule, patience), params)
     return start_in_row_space(problem, _closely) if is_wide else params
 
 

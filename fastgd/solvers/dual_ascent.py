@@ -68,6 +68,7 @@ def dual_ascent(problem: Problem) -> Iterator[Estimate]:
         return
     d = X.shape[1]
     sizes = csr_array((X.data**2, X.indices, X.indptr), X.shape) @ np.ones(d)
+    problem.require_finite(sizes)
     bias = _INTERCEPT_SHARE * float(np.median(sizes)) * problem.fit_intercept
     sizes = np.maximum(sizes + bias, np.finfo(float).tiny)
     rows = SparseRows((X.data, X.indices, X.indptr), y, block.shares())

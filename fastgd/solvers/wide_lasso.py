@@ -22,8 +22,12 @@ _NEAR = 0.5  # after a fall that is no steeper, few columns are missing, so all 
 # Of the penalty: the pulls from which columns are likely to enter, on the way and at the end.
 _LIKELY, _LIKELY_AT_THE_END = 0.7, 0.85
 _SPARE_COLUMNS = 150  # beside twice the active ones
-_FEW_SPARSE_COLUMNS, _DEAR_MOMENTS = 2048, 100  # below both, the moments are quicker. In passes.
-_FEW_COLUMNS, _TALL = 64, 32  # likewise if they are barely correlated; and in rows for each column
+# Moments are quicker below these: sparse columns, unless the moments cost that many passes; and
+# barely correlated dense ones, for one solve by the moments and for each of Newton's steps.
+_FEW_SPARSE_COLUMNS, _DEAR_MOMENTS = 2048, 100
+_FEW_COLUMNS, _FEW_FOR_NEWTON = 256, 64
+_TALL = 32  # rows for each column, from which on copies of columns cost too much
+_ON_THE_WAY = 1  # digits, at a penalty that only leads to the next
 _MAX_PASSES = 60
 
 
@@ -37,15 +41,23 @@ def suits_wide_lasso(problem: Problem) -> bool:
     if source.is_sparse:
         is_wide = d > _FEW_SPARSE_COLUMNS or source.moments_cost > _DEAR_MOMENTS
         return loss.is_squared and is_wide and not (source.level_groups or problem.known_moments)
-    if loss.is_squared and (is_squarish(problem) or problem.known_moments or d < 4 * _FEW_COLUMNS):
+    if loss.is_squared and (is_squarish(problem) or problem.known_moments):
         return is_squarish(problem)
-    return d > _FEW_COLUMNS and n < _TALL * d and problem.is_barely_correlated
+    is_wide = d > (_FEW_COLUMNS if loss.is_squared else _FEW_FOR_NEWTON) and n < _TALL * d
+    return is_wide and problem.is_barely_correlated
 
 
 def _stages(problem: Problem) -> type[Stages]:
     if problem.source.is_sparse:
         return SparseStages
     return DenseStages if problem.loss.is_squared else NewtonStages
+
+
+def _strongest(pulls: np.ndarray, least: float, size: int) -> np.ndarray:
+    places = np.flatnonzero(pulls > least)
+    if len(places) <= size:
+        return places
+    return np.sort(places[np.argpartition(-pulls[places], size)[:size]])
 
 
 def wide_lasso(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Estimate:
@@ -68,17 +80,10 @@ def wide_lasso(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Esti
         value = min(value, pulls.max())
         is_exact, value = value * _NEAR <= 1, max(1.0, _FALL * value)
         pulls[used] = np.inf
-        places, size = (
-            np.flatnonzero(pulls > value * (_LIKELY_AT_THE_END if is_exact else _LIKELY)),
-            stages.growth * len(used) + _SPARE_COLUMNS,
-        )
-        if len(places) > size:
-            places = np.sort(places[np.argpartition(-pulls[places], size)[:size]])
-        if (
-            point := stages.solve(
-                places, value, digits if is_exact else ROUGH if value == 1 else 1, here.point[0]
-            )
-        ) is None:
+        likely = value * (_LIKELY_AT_THE_END if is_exact else _LIKELY)
+        places = _strongest(pulls, likely, stages.growth * len(used) + _SPARE_COLUMNS)
+        wanted = digits if is_exact else ROUGH if value == 1 else _ON_THE_WAY
+        if (point := stages.solve(places, value, wanted, here.point[0])) is None:
             break
         here, is_exact = problem.evaluate(point, columns.centre), is_exact or stages.is_exact
     slope = problem.parameter_penalty.least_slope(here.point, here.gradient)
