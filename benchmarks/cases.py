@@ -1,5 +1,6 @@
 """Every benchmark, defined once for asv, pytest-benchmark, and comparing commits or peers."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -263,11 +264,13 @@ def _classifiers():
         (data.sparse, 20_000, 50_000, "sparse default"),
         (data.sparse, 50_000, 5000, "sparse default"),
         (data.tf_idf, 50_000, 100_000, "TF-IDF default"),
-        (data.standard, 100, 5000, "default"),
         (data.standard, 1000, 1000, "default"),
         (data.neighbours, 1000, 1000, "correlated default"),
     ):
         yield case(make, n, d, both("SGDClassifier"), note, "hinge")
+    # Both separate these rows, so only a penalty that they share tells their answers apart.
+    long_rows = case(data.standard, 100, 5000, both("SGDClassifier", alpha=1e-4), "alpha", "hinge")
+    yield replace(long_rows, penalty={"l2": 1e-4 / 2})
     for n, d in ((1000, 10), (1_000_000, 20), (1000, 10_000)):
         exact = both("LogisticRegression")
         yield case(

@@ -63,6 +63,7 @@ def row_products(block: Block, centre: np.ndarray | None, scale: np.ndarray) -> 
     products = np.zeros((block.n_rows,) * 2)
     for _, strip in block.strips(centre, scale):
         tiled.add_gram(products, strip.T, block.n_threads)
+        del strip  # so that the next can have its memory
     return products
 
 
