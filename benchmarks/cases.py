@@ -341,6 +341,13 @@ def _processes():
         "dask-ml": partial(run.on_cluster, fit=dask_ml),
     }
     yield new_case("Dask", data.standard, 1_000_000, 20, contenders)
+    dask_ml = partial(run.estimator, path="dask_ml.linear_model.LogisticRegression", C=1e9)
+    contenders = {
+        "fastgd": partial(run.on_cluster, fit=partial(run.solve, loss="logistic")),
+        "dask-ml": partial(run.on_cluster, fit=dask_ml),
+    }
+    make = partial(data.drawn, data.standard, "logistic")
+    yield new_case("Dask", make, 1_000_000, 20, contenders, "logistic", loss="logistic")
 
 
 _KINDS = (

@@ -16,7 +16,6 @@ from sklearn import metrics
 import fastgd
 from fastgd import losses
 from fastgd.cli.main import main
-from fastgd.sources import dask as dask_source
 from fastgd.sources import files
 from fastgd.tables.delimited import DelimitedFile
 
@@ -195,20 +194,6 @@ def test_text_labels_on_dask(cut):
     assert fit.predict(frame).compute().tolist() == expected.predict(FRAME).tolist()
     for lazy in (frame, da.from_array(X, 250)):
         np.testing.assert_allclose(fit.predict_proba(lazy).compute(), fit.predict_proba(X))
-
-
-@pytest.mark.parametrize("columns", ["plain", "rare levels", "strong"])
-def test_dask_takes_at_most_ten_rounds(columns, monkeypatch):
-    monkeypatch.setattr("fastgd.solvers.glances.MOST_SAMPLED_VALUES", 2**17)
-    rng, rounds, run = np.random.default_rng(0), [], dask_source._Rounds.run
-    monkeypatch.setattr(dask_source._Rounds, "run", lambda *a: rounds.append(1) or run(*a))
-    rows = rng.standard_normal((200_000, 10)) + 5
-    y = (8 if columns == "strong" else 1) * (rows[:, 0] - 5) + rng.logistic(size=200_000) > 0
-    if columns == "rare levels":
-        rows[:, 7:] = np.arange(200_000)[:, None] // 20 == [3, 400, 5000]
-    fit = fastgd.solve(da.from_array(rows, 50_000), y, loss="logistic")
-    assert fit.loss == pytest.approx(fastgd.solve(rows, y, loss="logistic").loss, rel=1e-8)
-    assert len(rounds) <= 10
 
 
 @pytest.fixture

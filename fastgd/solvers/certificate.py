@@ -8,6 +8,7 @@ Newton's own gain would not do. A row with an extreme x can hold nearly all of a
 and lose it a short step away.
 """
 
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -48,14 +49,21 @@ def duality_gap(
     problem.findings.has_optimum = is_clear and not (saturated and hessian.has_weak_direction())
     if not doubtful:
         return max(gain - quadratic, 0) + bound
-    if hessian.share < 1 or expansion.point is not here.point or n_drops == _MOST_DROPS:
+    is_sample = hessian.share < 1
+    if n_drops == _MOST_DROPS or not (is_sample or expansion.point is here.point):
         return np.inf
-    rest = problem.with_blocks(test.without_doubtful)
+    rest = rows = problem.with_blocks(test.without_doubtful)
+    if is_sample:
+        rows = hessian.rows.with_blocks(test.without_doubtful)
+        all_rows, others = (p.evaluate(here.point, expansion.centre) for p in (hessian.rows, rows))
+        if all_rows.objective - others.objective > allowed:  # which saves a pass
+            return np.inf
     there = rest.evaluate(here.point, expansion.centre)
     if (dropped := float(here.objective[0] - there.objective[0])) > allowed:
         return np.inf
-    hessian = LocalHessian(rest, 1.0, expansion)
-    hessian.covers(there.gradient)
+    hessian = LocalHessian(rows, hessian.share, replace(expansion, point=here.point))
+    if not hessian.covers(there.gradient):
+        return np.inf
     if (newton_step := hessian.newton_step(there))[1] > allowed:
         return np.inf
     return dropped + duality_gap(rest, hessian, there, newton_step, allowed, n_drops + 1)

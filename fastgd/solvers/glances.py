@@ -13,6 +13,8 @@ from fastgd.losses.base import Baseline
 from fastgd.sources.base import Source
 
 MOST_SAMPLED_VALUES = 2**22  # of rows that are not in memory
+_IF_WIDE = 4  # times as many, if its parameters need them
+_AMPLE_ROWS = 400  # for each parameter. Each pass shrinks the gap about that many times.
 _FEWEST_SAMPLED, _ROWS_A_PARAMETER = 2048, 8
 _MANY_LEVELS = 512  # from here, a Hessian costs more to factor than to take from all rows
 _CENTRE_ROWS, BASELINE_ROWS = 31, 8192
@@ -26,9 +28,12 @@ def sample_share(source: Source, n_parameters: int) -> float | None:
     if source.block is not None and source.level_groups and n_parameters > _MANY_LEVELS:
         return None
     if source.block is None:
-        size = min(n, MOST_SAMPLED_VALUES // (source.row_values + 3))
-    else:  # a sample of m rows shrinks the gap about m / n_parameters times in each pass
-        size = min(n // 8, max(n // 16, 200 * n_parameters), max(2**16, 400 * n_parameters))
+        usual = MOST_SAMPLED_VALUES // (source.row_values + 3)
+        wanted = _AMPLE_ROWS * n_parameters * (n_parameters <= MAX_MOMENT_ORDER)
+        size = min(n, max(usual, wanted), _IF_WIDE * usual)
+    else:
+        ample = _AMPLE_ROWS * n_parameters
+        size = min(n // 8, max(n // 16, ample // 2), max(2**16, ample))
     is_enough = size == n or size >= max(_FEWEST_SAMPLED, _ROWS_A_PARAMETER * n_parameters)
     return size / n if is_enough else None
 

@@ -13,15 +13,16 @@ from itertools import islice
 import numpy as np
 
 from fastgd.solvers.certificate import SLACK, duality_gap
+from fastgd.solvers.hard_rows import with_hard_rows
 from fastgd.solvers.line_search import line_search
 from fastgd.solvers.local_hessian import LocalHessian, hessian_cost
 from fastgd.solvers.pairs import Pairs
-from fastgd.solvers.problem import Evaluation, Problem
+from fastgd.solvers.problem import Evaluation, Problem, RowSample
 from fastgd.solvers.state import Estimate
 from fastgd.solvers.stopping import StoppingRule
 
 _ROWS_TO_SOLVE = 40  # for each parameter: with fewer, a sample's optimum is a poor start
-_SAMPLE_STEPS = 25
+_SAMPLE_STEPS = 50
 _SAMPLE_NOISE = 0.05  # of a sample's own excess loss, which is about its parameters over its rows
 _SAMPLE_HESSIANS = 2  # after the first
 _AFTER_A_HESSIAN = 2.5  # steps that are still needed
@@ -37,14 +38,16 @@ def newton(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Iterator
     for n_steps in range(2**62):
         allowed = float(rule.allowed(here.objective)[0])
         step, gain = model.newton_step(here, allowed)
-        gap = np.inf
-        if SLACK * gain <= allowed * model.hessian.share:
+        gap = float(here.objective[0])  # no loss is below zero
+        if gap > allowed and SLACK * gain <= allowed * model.hessian.share:
             gap = duality_gap(problem, model.hessian, here, (step, gain), allowed)
             model.is_in_doubt = gap > allowed
         if gap <= allowed and problem.is_small:  # the bound holds for any lower point too
             here = line_search(problem, here, step)[0]
         elif gap <= allowed:
             problem.findings.closer = problem.params(here.point + model.corrected(here, step))
+        if gap <= allowed:
+            problem.findings.witness = RowSample(model.hessian.rows, model.hessian.share), here
         if n_steps or gap <= allowed:
             params = problem.params(here.point)
             yield problem.estimate(params, here.objective, np.array([gap]), np.array([gain]))
@@ -68,18 +71,37 @@ def _start(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Evaluati
             return given if rows is problem else _finite(problem, given.point)
     if rows is problem or rows.source.n_rows < _ROWS_TO_SOLVE * point.size:
         return _finite(problem, constant)
-    enough = _SAMPLE_NOISE * point.size / rows.source.n_rows
-    if problem.source.block is None:  # beside one of its passes, the sample's cost nothing
-        enough = 0.0
-    for rough in islice(newton(rows, 0 * params, rule), _SAMPLE_STEPS):
-        point = problem.point(rough.params)
-        if rough.decrement <= enough * rule.yardstick(rough.objective) or rule.is_met(rough):
-            break
+    if problem.source.block is None:
+        point = _close_start(problem, rule)
+    else:
+        point = _sample_optimum(rows, rule, _SAMPLE_NOISE * point.size / rows.source.n_rows)
     here = _finite(problem, point)
     if here.objective > problem.baseline.loss:  # rows outside the sample may be far from it
         there = problem.evaluate(constant, centre)
         return here.unless(there.objective < here.objective, there)
     return here
+
+
+def _sample_optimum(rows: Problem, rule: StoppingRule, enough: float = 0.0) -> np.ndarray:
+    """Or a point at which Newton's gain is within that share of the objective."""
+    point = rows.constant_model()
+    for rough in islice(newton(rows, 0 * point, rule), _SAMPLE_STEPS):
+        point = rows.point(rough.params)
+        if rough.decrement <= enough * rule.yardstick(rough.objective) or rule.is_met(rough):
+            break
+    return point
+
+
+def _close_start(problem: Problem, rule: StoppingRule) -> np.ndarray:
+    """Beside one pass over rows that are not in memory, work on a sample costs nothing."""
+    sample = problem.sample
+    assert sample is not None
+    point = _sample_optimum(sample.rows, rule)
+    if not problem.loss.has_link or not (better := with_hard_rows(problem, sample, point)):
+        return point
+    problem.sample = better
+    # Rows that run away must do so here, as a pass takes them only one step further.
+    return _sample_optimum(better.rows, rule.tightened(sample.share / SLACK**2))
 
 
 def _finite(problem: Problem, point: np.ndarray) -> Evaluation:

@@ -62,6 +62,8 @@ class Findings:
     """Whether it has been shown that no direction lets the objective fall for ever."""
     closer: np.ndarray | None = None
     """Where the step after the last would have led. No pass has been there."""
+    witness: tuple[RowSample, Evaluation] | None = None
+    """The rows whose Hessian has bounded the gap, and where it did."""
     collinear: np.ndarray | None = None
     """Directions of one row of parameters, as columns, that move no score and pay no l2."""
 

@@ -11,7 +11,7 @@ import numpy as np
 from fastgd.blocks.expansion import DualTest, Even
 from fastgd.kernels.blas import product
 from fastgd.solvers.local_hessian import LocalHessian, can_factor_hessian
-from fastgd.solvers.problem import Problem
+from fastgd.solvers.problem import Problem, RowSample
 
 _NAMED = 0.1  # of the largest part that any column has in the direction
 _SETTLED = 1e-7  # of the constant model's loss: a gain at which only runaway rows still move far
@@ -30,14 +30,16 @@ def separated_columns(problem: Problem, params: np.ndarray) -> list[int] | None:
         return None
     if not can_factor_hessian(problem):
         return _among_many(problem, params, is_free)
-    point = problem.point(params)
-    here = problem.evaluate(point, problem.centre)
-    hessian = LocalHessian(problem, 1.0, problem.expansion_at(here))
+    (rows, share), here = problem.findings.witness or (
+        RowSample(problem, 1.0),
+        problem.evaluate(problem.point(params), problem.centre),
+    )
+    hessian, point = LocalHessian(rows, share, problem.expansion_at(here)), here.point
     hessian.covers(here.gradient)
     step, gain = hessian.newton_step(here)
     test = DualTest(hessian.expansion, point, step, 1.0)
-    if not problem.mean_of(test.sums)[2:].any() or not (
-        pair := _with_and_without(problem, test, is_free)
+    if not rows.mean_of(test.sums)[2:].any() or not (
+        pair := _with_and_without(rows, test, is_free)
     ):
         return None
     with_all, with_rest = pair
