@@ -17,6 +17,7 @@ from fastgd.kernels.spread import spread_parts
 NARROW_MIN_ROWS = 2**16  # below this, a kernel for one width is not worth compiling
 _FEW_TO_SPREAD = 2**18  # values, which NumPy measures sooner than a kernel loads
 _LARGE_GRAM = 2**20  # sums. Threads then share out one set of them, instead of having a set each.
+_PART_ROWS = 8  # for each column, to pay for the fresh memory of a part's own sums
 _SHARE_COLUMNS = 64  # each thread packs whole rows, so it needs this many columns to multiply
 _RUN_BYTES = 2**23  # which the last cache holds
 
@@ -102,10 +103,9 @@ class DenseMoments(HostBlock):
         """As `kernels.gram` lays them out."""
         n, d, k = self.n_rows if sample is None else len(sample), self.n_columns, len(rows.y)
         length, width = self._gram_shape(k)
-        n_threads, n_parts, calls = self._split(
-            n, length * (2 + width // 24), 2**21 // (length * width)
-        )
-        if length * width > _LARGE_GRAM:
+        most_parts = min(2 * _LARGE_GRAM // (length * width), n // (_PART_ROWS * width))
+        n_threads, n_parts, calls = self._split(n, length * (2 + width // 24), most_parts)
+        if most_parts < 2 and length >= 2 * _SHARE_COLUMNS:
             n_parts, calls = 1, [bounds[[0, -1]] for bounds in calls]
         n_shares = max(1, min(-(-n_threads // n_parts), length // _SHARE_COLUMNS))
         tiles, grams = self._gram_scratch(n_parts, n, k, n_shares)

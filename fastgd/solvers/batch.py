@@ -55,7 +55,9 @@ def batch(hessians: Hessians, rule: StoppingRule, params: np.ndarray) -> Iterato
     solve = partial(_smooth, hessians, rule if is_smooth else rule.tightened(STAGE_TOL))
     best = None
     if suits_wide_lasso(problem) and (not params[:, :-1].any() or problem.is_barely_correlated):
-        yield (best := wide_lasso(problem, params, rule))
+        best = wide_lasso(problem, params, rule)
+    if best is not None:
+        yield best
         params = best.params
     start = None
     if not is_smooth and params.any():
@@ -136,6 +138,7 @@ def _wide_ridge(rule: StoppingRule, problem: Problem, params: np.ndarray) -> Att
     passes = int(passes_to_solve(problem))
     if passes > _FEW_WIDE_PASSES and (hessian := within_the_rows(problem)):
         steps = conjugate_gradients(hessian, params, rule)
+        passes *= _IF_LIKELY if problem.is_barely_correlated else 1
         params = yield from _follow(while_promising(steps, hessian, rule, passes), params)
     return (yield from _follow(wide_ridge(problem), params))
 
@@ -167,13 +170,14 @@ def _preconditioned(
     hessians: Hessians, rule: StoppingRule, problem: Problem, params: np.ndarray
 ) -> Attempt:
     for hessian, patience in hessians.approximate():
-        if problem.is_quadratic:
-            steps = conjugate_gradients(hessian, params, rule)
-            if not problem.source.is_sparse:
-                steps = while_promising(steps, hessian, rule, patience)
+        if not problem.is_quadratic:
+            steps: Iterator[Estimate] = islice(quasi_newton(problem, hessian, params), patience)
+        elif problem.source.is_sparse:
+            steps = islice(conjugate_gradients(hessian, params, rule), patience)
         else:
-            steps = quasi_newton(problem, hessian, params)
-        params = yield from _follow(islice(steps, patience), params)
+            steps = conjugate_gradients(hessian, params, rule)
+            steps = while_promising(steps, hessian, rule, patience)
+        params = yield from _follow(steps, params)
     return params
 
 

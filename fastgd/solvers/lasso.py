@@ -15,6 +15,7 @@ from fastgd.solvers.whitening import Gram
 _SWEEPS = 20
 _MAX_ROUNDS = 500  # it takes a handful; this only bounds a fault
 _GRADIENT_ROUNDING = 1e-14  # of the largest term of the gradient
+_WELL_CONDITIONED = 10  # for each column, so that a slope's rounding moves no coefficient far
 _FLAT_ROUNDING = 1e-12  # of a flat direction's largest entry
 _MISLED = 1e-6  # of the terms: from an allowed start, a rise that no rounding explains
 _DROPS_PER_FACTORING = 20  # dropping this many coefficients costs as much as factoring again
@@ -51,7 +52,8 @@ def _minimum(
         rounding = _GRADIENT_ROUNDING * (l1 + np.abs(gradient).max())
         for _ in range(_MAX_ROUNDS):
             coordinate_sweeps(gram.matrix, limits, _SWEEPS, coef, slope)
-            is_minimum = _minimise_on_face(gram, penalty, coef, slope)
+            is_minimum = _has_settled(gram, penalty, coef, slope, rounding)
+            is_minimum = is_minimum or _minimise_on_face(gram, penalty, coef, slope)
             slope, is_free = gradient + 2 * gram.times(coef - start), penalty.is_on_a_face(coef)
             face = np.where(is_free, np.copysign(np.inf, coef * (l1 > 0) + 0.0), coef).tobytes()
             is_held = np.abs(penalty.least_slope(coef, slope)) <= rounding
@@ -65,6 +67,15 @@ def _minimum(
                 return coef, max(float(gain), 0.0)
             seen |= {face} if is_minimum else set()
     return coef, np.inf
+
+
+def _has_settled(
+    gram: Gram, penalty: Penalty, coef: np.ndarray, slope: np.ndarray, rounding: np.ndarray
+) -> bool:
+    """On barely correlated columns, the sweeps leave nothing for Newton's step to do."""
+    if gram.whitening.flat.size or gram.condition > _WELL_CONDITIONED * len(coef):
+        return False
+    return bool((np.abs(penalty.least_slope(coef, slope)) <= rounding).all())
 
 
 def _first_corner(

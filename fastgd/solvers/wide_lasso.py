@@ -27,6 +27,8 @@ _SPARE_COLUMNS = 150  # beside twice the active ones
 _FEW_SPARSE_COLUMNS, _DEAR_MOMENTS = 2048, 100
 _FEW_COLUMNS, _FEW_FOR_NEWTON = 256, 64
 _TALL = 32  # rows for each column, from which on copies of columns cost too much
+_PASSES_TO_SWEEP = 75  # over the non-zero columns, that all stages together cost as much as
+_NEARLY_ALL = 0.8  # of the columns
 _ON_THE_WAY = 1  # digits, at a penalty that only leads to the next
 _MAX_PASSES = 60
 
@@ -53,6 +55,14 @@ def _stages(problem: Problem) -> type[Stages]:
     return DenseStages if problem.loss.is_squared else NewtonStages
 
 
+def _worth_the_moments(problem: Problem) -> float:
+    """The number of non-zero coefficients from which they are quicker than sweeps."""
+    source = problem.source
+    if source.is_sparse or not problem.loss.is_squared or source.n_rows < 2 * source.n_columns:
+        return np.inf
+    return source.n_columns * min(_NEARLY_ALL, source.moments_cost / _PASSES_TO_SWEEP)
+
+
 def _strongest(pulls: np.ndarray, least: float, size: int) -> np.ndarray:
     places = np.flatnonzero(pulls > least)
     if len(places) <= size:
@@ -60,8 +70,8 @@ def _strongest(pulls: np.ndarray, least: float, size: int) -> np.ndarray:
     return np.sort(places[np.argpartition(-pulls[places], size)[:size]])
 
 
-def wide_lasso(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Estimate:
-    """The optimum; or as far as it got, before another solver seemed quicker."""
+def wide_lasso(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Estimate | None:
+    """The optimum, or as far as it got. None if it has taken the moments, as they are quicker."""
     columns, l1 = Preconditioner(problem, problem.spread, problem.curvature), problem.penalty.l1
     is_warm = bool(params[:, :-1].any())
     here = problem.evaluate_start(
@@ -69,7 +79,7 @@ def wide_lasso(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Esti
     )
     # The gap is about the objective times the share by which the pulls miss.
     digits = min(EXACT, max(ROUGH, -round(math.log10(rule.share * rule.share_allowed))) + 1)
-    stages = _stages(problem)(columns, here.point[0])
+    stages, most_used = _stages(problem)(columns, here.point[0]), _worth_the_moments(problem)
     value, is_exact = np.inf, problem.loss.is_squared and not is_warm
     for _ in range(_MAX_PASSES):
         # The multiple of the penalty at which each column would enter.
@@ -82,6 +92,9 @@ def wide_lasso(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Esti
         pulls[used] = np.inf
         likely = value * (_LIKELY_AT_THE_END if is_exact else _LIKELY)
         places = _strongest(pulls, likely, stages.growth * len(used) + _SPARE_COLUMNS)
+        if (pulls > 1).sum() > most_used and len(places) > most_used / 2:
+            problem.moments()
+            return None
         wanted = digits if is_exact else ROUGH if value == 1 else _ON_THE_WAY
         if (point := stages.solve(places, value, wanted, here.point[0])) is None:
             break

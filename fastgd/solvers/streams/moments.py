@@ -27,6 +27,9 @@ from fastgd.sources.memory import block_of, chunk_census
 
 MAX_COLUMNS = 1024
 
+Rows = tuple[Matrix, np.ndarray, np.ndarray | None]
+"""X, y and any weights."""
+
 _FEW_ROWS = 16  # these are added one by one, which is quicker than taking their moments
 _EARLY_ROWS, _EARLY_ROWS_A_COLUMN, _EARLY_VALUES = 1000, 20, 2**21
 _EARLY_GROWTH = 1.15  # so that few of the first rows were expanded about an older model
@@ -45,7 +48,7 @@ class MomentStream(Stream):
     """The weight of the rows in which each column is not zero."""
     turn: np.ndarray | None = None
     """If columns are too alike for their own moments, those are of `X @ turn`."""
-    early: list[tuple[Matrix, np.ndarray, np.ndarray | None]] | None = None
+    early: list[Rows] | None = None
     n_reviewed: int = 0
     """The number of rows when it last looked back."""
     solved_weight: float = 0.0
@@ -78,24 +81,32 @@ class MomentStream(Stream):
         add_stored(X, weights, self.stored)
         if not is_due or (rule.loss.is_squared and n <= 2 * d):
             self._add_parabolas(X, y, weights, rule)
+        elif rule.loss.is_squared:
+            self._add_and_turn(chunk, early, rule)
         elif early:
             self.totals[CURVED] = self.totals[VARIANCE] = self.mean[:] = self.covariance[:] = 0
             self._review(*_joined(early), rule)
         else:
             self._review(X, y, weights, rule)
 
+    def _add_and_turn(self, chunk: Chunk, early: list[Rows] | None, rule: StreamRule) -> None:
+        """If the columns need a new turn, the rows that are still at hand are added again."""
+        past = self.totals.copy(), self.mean.copy(), self.covariance.copy()
+        self.n_reviewed = self.count.n_rows
+        self._add_parabolas(*chunk[:3], rule)
+        X, y, weights = _joined(early) if early else chunk[:3]
+        if early:
+            past[0][[CURVED, VARIANCE]] = past[1][:] = past[2][:] = 0
+        if len(y) > 2 * X.shape[1] and self.turn_for(X, weights, past[1:]):
+            self.totals, self.mean, self.covariance = past
+            self._add_parabolas(X, y, weights, rule)
+
     def _review(
         self, X: Matrix, y: np.ndarray, weights: np.ndarray | None, rule: StreamRule
     ) -> None:
-        """Add rows that may change much: the model that they are expanded about, or the turn."""
+        """Add rows that may much change the model that they are expanded about."""
         self.n_reviewed, is_first = self.count.n_rows, not self.totals[CURVED]
         past = self.totals.copy(), self.mean.copy(), self.covariance.copy()
-        if rule.loss.is_squared:
-            self._add_parabolas(X, y, weights, rule)
-            if len(y) > 2 * X.shape[1] and self.turn_for(X, weights, past[1:]):
-                self.totals, self.mean, self.covariance = past
-                self._add_parabolas(X, y, weights, rule)
-            return
         each = np.ones(len(y)) if weights is None else weights
         if is_first and self.anchor is None and not rule.has_classes and not self.params.any():
             (start,) = rule.loss.best_constant(y, each, np.zeros((1, len(y))))
@@ -277,9 +288,7 @@ class MomentStream(Stream):
             return np.where(varies, lasso_step(gram, start, gradient, penalty, scale)[0], anchor)
 
 
-def _joined(
-    chunks: list[tuple[Matrix, np.ndarray, np.ndarray | None]],
-) -> tuple[Matrix, np.ndarray, np.ndarray | None]:
+def _joined(chunks: list[Rows]) -> Rows:
     """They are joined in their list too."""
     if len(chunks) > 1:
         Xs, ys, all_weights = zip(*chunks, strict=True)
