@@ -348,7 +348,7 @@ def test_folds_that_would_fill_memory_go_one_by_one(monkeypatch, shape, penalty)
     options = {"penalty": penalty, "values": [3, 1, 0.3], "folds": folds}
     quick = penalty_path(X, y, **options)
     monkeypatch.setattr(search, "_MOST_VALUES", 0)
-    for name in ("LassoByMoments", "RidgeByMoments", "WideLasso", "WideRidge"):
+    for name in ("LassoByMoments", "RidgeByMoments", "RidgeByRows", "WideLasso", "WideRidge"):
         monkeypatch.delattr(search, name)
     np.testing.assert_allclose(penalty_path(X, y, **options).cv_loss, quick.cv_loss, 1e-4)
 
@@ -418,6 +418,7 @@ def test_refusals_of_penalty_path():
     ("loss", "penalty"),
     [
         ("squared", "l1"),
+        ("squared", "l2"),
         ("logistic", "l1"),
         ("logistic", "l2"),
         ("softmax", "l2"),
@@ -439,6 +440,25 @@ def test_hundreds_of_columns_and_few_more_rows(loss, penalty, n, d):
     np.testing.assert_allclose(path.cv_loss, curve, rtol=1e-3)
     assert path.best.converged
     np.testing.assert_allclose(path.coefs[path.cv_loss.argmin()], path.best.coef, atol=1e-3)
+
+
+@pytest.mark.parametrize(("n", "d"), [(60, 400), (330, 280)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_ridge_on_repeated_rows_down_to_next_to_no_penalty(n, d, fit_intercept):
+    X, y, folds = table(n, d)
+    X[-10:], Y = X[:10], np.c_[y, X[:, 5] - y]
+    weights, options = np.arange(n) % 3, {"fit_intercept": fit_intercept}
+    given = {"values": np.geomspace(10, 1e-9, 6), "folds": folds, "sample_weight": weights}
+    path = penalty_path(X, Y, penalty="l2", **given, **options)
+    np.testing.assert_allclose(path.cv_loss, by_hand(X, Y, path, folds, weights, **options), 1e-4)
+
+
+@pytest.mark.parametrize("n_varying", [0, 1])
+def test_ridge_on_constant_columns(n_varying):
+    X, y, folds = table(30, 3)
+    X[:, n_varying:] = 7
+    path = penalty_path(X, y, penalty="l2", values=[0.5], folds=folds, standardize=False)
+    np.testing.assert_allclose(path.cv_loss, by_hand(X, y, path, folds), 1e-9)
 
 
 def test_a_class_of_one_row_in_a_wide_table_is_never_held_out():

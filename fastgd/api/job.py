@@ -116,7 +116,7 @@ class Job(Request):
         plan, source = self._plan, problem.source
         folds = Folds(source, self._n_folds, plan.sampler.seed) if self.has_folds else None
         with np.errstate(all="ignore"):
-            take_moments(problem, self._term, folds)
+            take_moments(problem, folds)
             problem = self._standardized(problem)
             self.ray = ray = self._terms.ray(
                 problem.penalty, self.unit, source.n_columns, source.names

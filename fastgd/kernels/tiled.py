@@ -55,7 +55,8 @@ def _run_calls(calls: np.ndarray, bounds: np.ndarray) -> None:
 
 @cache
 def _address(routine: str) -> int:
-    return int(get_cython_function_address("scipy.linalg.cython_blas", routine))
+    library = "blas" if routine in ("dgemm", "dsyrk", "dtrsm") else "lapack"
+    return int(get_cython_function_address(f"scipy.linalg.cython_{library}", routine))
 
 
 def _call(routine: str, *arguments: str | int | float | np.ndarray) -> Call:
@@ -64,9 +65,10 @@ def _call(routine: str, *arguments: str | int | float | np.ndarray) -> Call:
     for each in arguments:
         if isinstance(each, np.ndarray):
             flags |= 1 << len(slots)
-            lines = each if _has_rows(each) else each.T
-            gap = max(lines.strides[0] // each.itemsize, lines.shape[1])
-            slots += each.ctypes.data, gap
+            slots.append(each.ctypes.data)
+            if each.ndim == 2:
+                lines = each if _has_rows(each) else each.T
+                slots.append(max(lines.strides[0] // each.itemsize, lines.shape[1]))
         elif isinstance(each, float):
             slots += struct.unpack("q", struct.pack("d", each))
         else:
@@ -96,6 +98,11 @@ def _run(tiles: Sequence[tuple[int, list[Call]]], n_threads: int) -> None:
     table = np.array([call for share in shares for call in share], np.int64)
     with serial_blas(_MOST_SIDE):
         _run_calls.across(n_threads, table, np.cumsum([0, *map(len, shares)]))
+
+
+def call_lapack(routine: str, *arguments: str | int | np.ndarray) -> None:
+    """Without the GIL, which SciPy's own wrappers hold."""
+    _run([(1, [_call(routine, *arguments)])], 1)
 
 
 def _cuts(length: int, side: int) -> list[slice]:

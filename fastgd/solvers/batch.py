@@ -136,9 +136,12 @@ def _on_few_columns(
 
 def _wide_ridge(rule: StoppingRule, problem: Problem, params: np.ndarray) -> Attempt:
     passes = int(passes_to_solve(problem))
-    if passes > _FEW_WIDE_PASSES and (hessian := within_the_rows(problem)):
-        steps = conjugate_gradients(hessian, params, rule)
+    if passes > _FEW_WIDE_PASSES:
         passes *= _IF_LIKELY if problem.is_barely_correlated else 1
+    else:  # a given start may be the optimum, as it is after a path
+        passes = int(problem.penalty.has_l2 and params[:, :-1].any())
+    if passes and (hessian := within_the_rows(problem)):
+        steps = conjugate_gradients(hessian, params, rule)
         params = yield from _follow(while_promising(steps, hessian, rule, passes), params)
     return (yield from _follow(wide_ridge(problem), params))
 

@@ -16,13 +16,12 @@ from fastgd.kernels.rows import SparseRows
 from fastgd.losses.hinge import Hinge
 from fastgd.solvers.local_hessian import FEW_PARAMETERS
 from fastgd.solvers.problem import Problem, moved
-from fastgd.solvers.row_space import square_stand_in
+from fastgd.solvers.row_space import SQUARE, square_stand_in
 from fastgd.solvers.state import Estimate
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_SQUARISH = 2  # dense rows for each column, up to which a triangle of their products is no larger
 _BALANCING = 0.5  # of the imbalance. A sweep does not settle the duals, so all of it can overshoot.
 _SWEEPS_AN_EPOCH = 10  # of all rows, or their worth. Judging an epoch takes two passes.
 _UPKEEP = 50  # a sweep costs at least one row in this many, however few it visits
@@ -39,7 +38,7 @@ def suits_dual_ascent(problem: Problem) -> bool:
     n, d = source.n_rows, source.n_columns
     if d <= FEW_PARAMETERS or source.block.offset is not None:
         return False
-    return source.is_sparse or d > n or (_SQUARISH * d > n and problem.is_barely_correlated)
+    return source.is_sparse or d > n or (SQUARE * d > n and problem.is_barely_correlated)
 
 
 def _rows(block: HostBlock, centre: np.ndarray | None, unit: np.ndarray) -> "csr_array | None":

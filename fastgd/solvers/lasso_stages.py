@@ -141,7 +141,7 @@ class NewtonStages(_OnCopies):
             return None
         (X, unit, coef, l2, l1), problem, y = copy, self._problem, self._block.target
         level, offset = start[-1], 0 if self._block.offset is None else self._block.offset[0]
-        scores, reached = product(coef, X) + level + offset, 0.0
+        scores = product(coef, X) + level + offset
 
         def measure(scores: np.ndarray, coef: np.ndarray) -> tuple[float, np.ndarray]:
             values, slopes = problem.loss.value_and_derivative(scores, y)
@@ -158,7 +158,7 @@ class NewtonStages(_OnCopies):
             if (began := sweeps.descend(digits, _NEWTON_GAIN, _NEWTON_PATIENCE)) is None:
                 return None
             step, shift = end - coef, weighted.sum() * problem.fit_intercept
-            moves, reached = product(step, X) + shift, began
+            moves = product(step, X) + shift
             for length in 0.5 ** np.arange(_MOST_HALVINGS):
                 trial, slopes = measure(scores + length * moves, coef + length * step)
                 if trial <= objective * (1 + _VALUE_ROUNDING):
@@ -167,6 +167,6 @@ class NewtonStages(_OnCopies):
                 return None
             objective, scores = trial, scores + length * moves
             coef, level = coef + length * step, level + length * shift
-            if reached >= (digits if digits > ROUGH else digits - 1):
+            if began >= (digits if digits > ROUGH else digits - 1):
                 return self._point(places, coef * unit, level)
         return None

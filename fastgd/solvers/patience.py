@@ -21,6 +21,9 @@ def while_promising(
     """Up to that many; or fewer if, at the pace of their later half, as many more would not do."""
     trial = _TRIAL if hessian.problem.is_quadratic else _TRIAL_BEFORE_NEWTON
     decrements, curvature = list[np.ndarray](), hessian.share or least_curvature(hessian)
+    source, has_l2 = hessian.problem.source, hessian.problem.penalty.has_l2
+    if source.n_columns >= source.n_rows and not has_l2:  # the objective will bound its own gap
+        curvature = 1.0
     for count, here in enumerate(islice(steps, patience)):
         yield here
         decrements.append(np.minimum(here.decrement, decrements[-1] if count else np.inf))

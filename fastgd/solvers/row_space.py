@@ -19,6 +19,9 @@ from fastgd.solvers.problem import Problem
 from fastgd.solvers.wide_ridge import passes_to_solve, row_products
 from fastgd.sources.memory import with_other_columns
 
+# Rows for each column. With fewer, a triangle of their products is no larger than X, and weak
+# penalties all but fit the rows.
+SQUARE = 2
 _MOST_ROWS = 4096  # whose products take up 134 MB
 _SQUARE_SOLVE = 2  # times the cost of the products: about that of the whole start
 _JITTER = 1e-10  # of the diagonal, so that repeated rows can be factored

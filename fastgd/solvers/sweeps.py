@@ -10,8 +10,10 @@ import numpy as np
 from fastgd.kernels import tiled
 from fastgd.kernels.blas import product, serial_blas
 from fastgd.kernels.coordinates import SweptColumns, all_pulls, sweep
+from fastgd.penalty import Penalty
 
 ROUGH, EXACT = 2, 9
+_UNIT_L1 = Penalty(l1=1.0)
 _GROWTH = 3  # of the digits, between looks at the columns that are at zero
 # For each digit. An active set costs the square of its columns, so they earn more.
 _LEAST_SWEEPS, _COLUMNS_A_SWEEP, _MOST_SWEEPS = 6, 30, 60
@@ -34,7 +36,7 @@ class Sweeps(NamedTuple):
         """How far each pull is off, as a signed share of its penalty."""
         all_pulls(self.data, self.weighted, pulls := np.empty(len(self.coef)))
         pulls = (pulls - 2 * self.l2 * self.coef) / self.l1 * (self.data.squares > 0)
-        return pulls - np.where(self.coef == 0, pulls.clip(-1, 1), np.sign(self.coef))
+        return -_UNIT_L1.least_slope(self.coef, -pulls)
 
     def descend(self, digits: float, gain: float = np.inf, patience: int = 1) -> float | None:
         """Returns the digits that it began with; or None, if it was too slow.

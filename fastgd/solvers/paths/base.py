@@ -13,11 +13,11 @@ from fastgd.penalty import Penalty, Strength
 from fastgd.solvers.active_sets import MOST_ACTIVE
 from fastgd.solvers.batch import has_cheap_hessian
 from fastgd.solvers.problem import Problem
+from fastgd.solvers.row_space import SQUARE
 from fastgd.sources.folds import Folds
 
 FEW_COLUMNS = 256
-SQUARE = 2  # rows for each column. With fewer, weak penalties all but fit the rows, as if wide.
-_ROWS_TO_FACTOR = 8  # likewise. With fewer, barely correlated columns are quicker with no factor.
+_ROWS_TO_FACTOR = 8  # for each column. With fewer, barely correlated ones are quicker with none.
 
 Term = Literal["l1", "l2"]
 

@@ -8,6 +8,7 @@ from fastgd.blocks.moments import Moments
 from fastgd.kernels import threads
 from fastgd.kernels.active_set import Columns
 from fastgd.kernels.blas import serial_blas
+from fastgd.kernels.tridiagonal import Tridiagonal
 from fastgd.solvers.active_sets import CONSTANT_COLUMN, ActiveSet
 from fastgd.solvers.paths.base import Follower, Ray, Stretch
 from fastgd.solvers.preconditioner import Preconditioner
@@ -15,7 +16,7 @@ from fastgd.solvers.problem import Problem
 from fastgd.solvers.whitening import factor, with_flat
 from fastgd.sources.folds import Folds
 
-_REACH = 1e6  # of an eigendecomposition, either side of its value, within which it keeps ten digits
+_REACH = 1e6  # of a decomposition, either side of its value, within which it keeps ten digits
 _THREADED_COLUMNS = 48
 
 
@@ -62,25 +63,25 @@ class _ByMoments(Follower):
 
 
 class RidgeByMoments(_ByMoments):
-    """In the eigenvectors of the penalty, a change of its value only rescales each direction."""
+    """Once the objective is whitened at one value, others only add a multiple of the penalty."""
 
     def __init__(self, problem: Problem, ray: Ray, folds: Folds | None) -> None:
         super().__init__(problem, ray, folds)
-        self._middle, self._spectra = 0.0, dict[int, tuple[np.ndarray, ...]]()
+        self._middle, self._systems = 0.0, dict[int, tuple[np.ndarray, Tridiagonal]]()
 
     def follow(self, values: np.ndarray) -> Stretch:
         """A path that is extended keeps its decompositions, as far as they reach."""
         if not self._is_near(values[0]):
             within = values[(values <= values[0] * _REACH**2) & (values >= values[0] / _REACH**2)]
-            self._middle, self._spectra = float(np.sqrt(within[0] * within[-1])), {}
+            self._middle, self._systems = float(np.sqrt(within[0] * within[-1])), {}
             return super().follow(within)
         return super().follow(values[self._is_near(values)])
 
     def _is_near(self, values: np.ndarray) -> np.ndarray:
         return (values <= self._middle * _REACH) & (values >= self._middle / _REACH)
 
-    def _spectrum(self, fit: int) -> tuple[np.ndarray, ...]:
-        """At the middle value: the eigenvectors, their strengths, and the coefficients in them."""
+    def _system(self, fit: int) -> tuple[np.ndarray, Tridiagonal]:
+        """A basis that whitens the objective at the middle value, and the penalty in it."""
         (matrix, with_y), squares = self._products(self._fitted[fit]), self._scale**2
         diagonal = matrix.diagonal() + self.ray.at(self._middle).l2 * squares
         varies = diagonal > CONSTANT_COLUMN
@@ -89,16 +90,15 @@ class RidgeByMoments(_ByMoments):
         np.fill_diagonal(matrix, varies)
         basis = with_flat(*factor(matrix)).basis * unit[:, None]
         pulled = basis * np.sqrt(self.ray.direction * squares)[:, None]
-        strengths, turn = np.linalg.eigh(pulled.T @ pulled)
-        return (basis := basis @ turn), strengths, with_y @ basis
+        return basis, Tridiagonal(pulled.T @ pulled, with_y @ basis)
 
     def _coefs(self, fit: int, values: np.ndarray) -> np.ndarray:
-        if fit not in self._spectra:
-            self._spectra[fit] = self._spectrum(fit)
-        basis, strengths, middle = self._spectra[fit]
-        along = middle / (1 + np.outer(values - self._middle, strengths))[:, None]
-        coefs = along.reshape(len(values) * len(middle), -1) @ basis.T
-        return coefs.reshape(len(values), len(middle), -1)
+        if fit not in self._systems:
+            self._systems[fit] = self._system(fit)
+        basis, system = self._systems[fit]
+        along = system.solve(1.0, values - self._middle)
+        count, k, rank = along.shape
+        return (along.reshape(count * k, rank) @ basis.T).reshape(count, k, len(basis))
 
 
 class LassoByMoments(_ByMoments):

@@ -11,19 +11,19 @@ from fastgd.solvers import factoring
 from fastgd.solvers.hessians import can_factor
 from fastgd.solvers.paths.base import (
     FEW_COLUMNS,
-    SQUARE,
     Follower,
     Ray,
-    Term,
     has_few_rows,
     has_quick_steps,
 )
 from fastgd.solvers.paths.by_moments import LassoByMoments, RidgeByMoments
+from fastgd.solvers.paths.by_rows import RidgeByRows
 from fastgd.solvers.paths.grid import value_range
 from fastgd.solvers.paths.sparse_lasso import SparseLasso
 from fastgd.solvers.paths.stepwise import Stepwise
 from fastgd.solvers.paths.wide import VALUES_A_CHECK, WideLasso, WideRidge
 from fastgd.solvers.problem import NO_PENALTY, SQUARED, Problem
+from fastgd.solvers.row_space import SQUARE
 from fastgd.solvers.state import Tol
 from fastgd.sources.folds import Folds
 
@@ -33,6 +33,7 @@ _COPIES = 3  # of a fold's moments: its own, the other rows', and a running sum
 _FEW_ROWS = 1000  # of sparse X, up to which dense copies of its columns are quick
 _CHEAP_MOMENTS = 100  # passes
 _MOST_WIDE_ROWS, _EVEN_SCALES = 4096, 1e6  # the second is a ratio of the columns' variances
+_NEARLY_SQUARE = 1.5  # rows for each column, up to which their products are quicker than moments
 _EXTENSION, _MOST_EXTENSIONS = 1 / 6, 24  # the first is a share of the range
 _STAGES, _SURE = 10, 3  # a path is left after a stage that only rose, by that many standard errors
 _MAY_HIDE_AN_EFFECT = 1e5  # a condition at which the curve may fall again, at far weaker penalties
@@ -55,21 +56,23 @@ class Curve(NamedTuple):
         return int(self.losses.sum(axis=1).argmin())
 
 
-def take_moments(problem: Problem, term: Term, folds: Folds | None) -> None:
-    """If the path will want them. Do this first, as they also give the columns' scales."""
-    source = problem.source
-    if problem.loss.is_squared and _is_tall(problem, term):
-        n_folds = folds.count if folds else 1
-        if source.fold_moments or _COPIES * n_folds * source.n_columns**2 <= _MOST_VALUES:
-            if folds and source.fold_moments is None:
-                problem.progress.begin_pass()
-            problem.known_moments = folds.take_moments() if folds else problem.moments()
+def take_moments(problem: Problem, folds: Folds | None) -> None:
+    """If any path would want them. Do this first, as they also give the columns' scales."""
+    if _can_use_moments(problem) and not has_few_rows(problem, SQUARE):
+        _take_moments(problem, folds)
 
 
-def _is_tall(problem: Problem, term: Term) -> bool:
+def _take_moments(problem: Problem, folds: Folds | None) -> None:
+    source, n_folds = problem.source, folds.count if folds else 1
+    has_room = source.fold_moments or _COPIES * n_folds * source.n_columns**2 <= _MOST_VALUES
+    if problem.loss.is_squared and has_room:
+        if folds and source.fold_moments is None:
+            problem.progress.begin_pass()
+        problem.known_moments = folds.take_moments() if folds else problem.moments()
+
+
+def _can_use_moments(problem: Problem) -> bool:
     source = problem.source
-    if has_few_rows(problem, SQUARE) and not (problem.loss.is_squared and term == "l2"):
-        return False
     return can_factor(source) and (source.n_columns <= source.n_rows or source.block is None)
 
 
@@ -79,6 +82,14 @@ class Search:
     ) -> None:
         self._problem, self._ray, self._folds, self._tol = problem, ray, folds, tol
         self._keeps_params, self._n_done = keeps_params, 0
+        self._is_tall = _can_use_moments(problem)
+        if self._is_tall and has_few_rows(problem, SQUARE):
+            is_ridge = problem.loss.is_squared and ray.term == "l2"
+            self._is_tall = is_ridge and (
+                ray.fixed.has_corners or not self._has_a_row_space(_NEARLY_SQUARE)
+            )
+            if self._is_tall:
+                _take_moments(problem, folds)
         self._condition = self._condition_of_columns()
         self._followers = self._by_speed()
         self._follower = next(self._followers)
@@ -87,7 +98,7 @@ class Search:
         """Nearly collinear columns call for weaker penalties, and for more than moments."""
         problem = self._problem
         is_cheap = problem.known_moments or problem.source.moments_cost < _CHEAP_MOMENTS
-        if not (_is_tall(problem, self._ray.term) and is_cheap):
+        if not (self._is_tall and is_cheap):
             return 1.0
         plain = replace(problem, loss=SQUARED, penalty=NO_PENALTY)
         plain.known_moments = problem.moments()
@@ -106,7 +117,8 @@ class Search:
                     yield SparseLasso(*given)
                 if self._has_room_for(source.n_rows + VALUES_A_CHECK * source.n_columns):
                     yield WideLasso(*given)
-            elif source.block and not is_lasso and self._has_a_row_space():
+            elif source.block and not is_lasso and self._has_a_row_space(_NEARLY_SQUARE):
+                yield RidgeByRows(*given)
                 yield WideRidge(*given, self._tol)
         elif not (is_lasso or fixed.has_corners) and self._is_wide_with_a_link():
             yield WideRidge(*given, self._tol)
@@ -128,7 +140,7 @@ class Search:
         is_wide = self._problem.loss.has_link and source.n_columns > FEW_COLUMNS
         return is_wide and source.is_in_main_memory and self._has_a_row_space(SQUARE)
 
-    def _has_a_row_space(self, rows_a_column: int = 1) -> bool:
+    def _has_a_row_space(self, rows_a_column: float) -> bool:
         source, ray, variance = self._problem.source, self._ray, self._problem.spread.variance
         if (
             source.n_rows > min(rows_a_column * source.n_columns, _MOST_WIDE_ROWS)
@@ -164,7 +176,7 @@ class Search:
 
     def _until_it_rises(self, values: np.ndarray) -> Curve:
         """The weakest penalties cost most. To find only the best, they are often not needed."""
-        is_costly = not (_is_tall(self._problem, self._ray.term) and has_quick_steps(self._problem))
+        is_costly = not (self._is_tall and has_quick_steps(self._problem))
         if self._keeps_params or not is_costly or self._condition > _MAY_HIDE_AN_EFFECT:
             return self._follow(values)
         first, *others = np.array_split(values, _STAGES)

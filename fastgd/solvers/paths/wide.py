@@ -11,11 +11,11 @@ from fastgd.penalty import Penalty
 from fastgd.solvers.active_sets import CONSTANT_COLUMN, MOST_ACTIVE, MOST_GATHERED, ActiveSet
 from fastgd.solvers.paths.base import Follower, Ray, Stretch, weights_of_fits
 from fastgd.solvers.paths.by_moments import RidgeByMoments
+from fastgd.solvers.paths.by_rows import RowSpace
 from fastgd.solvers.paths.stepwise import Stepwise
 from fastgd.solvers.preconditioner import Preconditioner
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.state import Tol
-from fastgd.solvers.wide_ridge import row_products
 from fastgd.sources.folds import Folds
 from fastgd.sources.memory import with_other_columns
 
@@ -149,20 +149,13 @@ class WideLasso(Follower):
         fit.results += list(self._columns.params(point)[:, None])
 
 
-class WideRidge(Follower):
-    """The optimum is a combination of the rows, so as many columns as rows can stand in for X.
-
-    They are the principal components, which are not correlated either.
-    """
+class WideRidge(RowSpace):
+    """X's principal components stand in for it. They are few, and not correlated."""
 
     def __init__(self, problem: Problem, ray: Ray, folds: Folds | None, tol: Tol) -> None:
         super().__init__(problem, ray, folds)
-        assert problem.source.block is not None
-        block, d = problem.source.block, problem.source.n_columns
-        self._columns = columns = Preconditioner(problem, problem.spread, 1.0)
-        self._unweighted, self._inverse = block.with_weights(None), columns.varies / ray.direction
-        products = row_products(block, columns.centre, np.sqrt(self._inverse))
-        with serial_blas(d):
+        products, block = self._products(), self._block
+        with serial_blas(block.n_columns):
             sizes, turn = np.linalg.eigh(products)
         is_real = sizes > _KERNEL_ROUNDING * sizes[-1]
         self._to_rows = turn[:, is_real] / np.sqrt(sizes[is_real])
@@ -179,10 +172,6 @@ class WideRidge(Follower):
     def follow(self, values: np.ndarray) -> Stretch:
         self._narrow.report = self.report
         narrow, losses = self._narrow.follow(values)
-        flat = narrow.reshape(-1, narrow.shape[-1])
         with serial_blas(len(self._to_rows)):
-            by_row = flat[:, :-1] @ self._to_rows.T
-        point = self._unweighted.combination(by_row, self._columns.centre)
-        point[:, :-1] *= self._inverse
-        point[:, -1] = flat[:, -1]
-        return Stretch(self._columns.params(point).reshape(*narrow.shape[:2], -1), losses)
+            by_row = narrow.reshape(-1, narrow.shape[-1])[:, :-1] @ self._to_rows.T
+        return Stretch(self._params(by_row, narrow[..., -1]), losses)
