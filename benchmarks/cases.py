@@ -4,12 +4,11 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
-from benchmarks import choosing, close_cases, data, glm, scripts, tables
+from benchmarks import choosing, close_cases, data, glm, process_cases, tables
 from benchmarks import contenders as run
 from benchmarks.case import F4, F8, Case, beside_reference, from_sklearn, new_case
 
 OURS, THEIRS = "fastgd.SGDRegressor", "sklearn.linear_model.SGDRegressor"
-WHOLE_PROCESSES = ("start-up", "files", "files with text", "Dask")
 
 
 def _rows(d, dtype, most):
@@ -178,24 +177,6 @@ def _frames():
     yield case(2000, (5,) * 20, "squared", contenders, "predicting a dict")
 
 
-def _files_with_text():
-    few, many = (1000, 300, 70, 25, 5), (98_600, 1000, 300, 75, 25)
-    for levels, suffix, loss in (
-        (few, "csv", ""),
-        (few, "parquet", ""),
-        (many, "parquet", "logistic"),
-    ):
-        ours = ["--loss", loss, "--l2", "1e-7"] if loss else []
-        theirs = ["--loss_function", loss, "-b", "20"] if loss else []
-        contenders = {
-            "fastgd": partial(run.script, code=scripts.COMMAND_FIT.format(flags=ours)),
-            "Vowpal Wabbit": partial(run.script, code=scripts.VOWPAL_WABBIT.format(flags=theirs)),
-        }
-        make = partial(tables.on_disk, levels=levels, loss=loss or "squared")
-        notes = f"{sum(levels):,} levels", *filter(None, [loss])
-        yield new_case("files with text", make, 10_000_000, 11, contenders, *notes, suffix=suffix)
-
-
 def _both_classes(job, **options):
     return {
         "fastgd": partial(job, path=OURS, **options),
@@ -322,34 +303,6 @@ def _predictions():
     yield new_case("predict", many, 100_000, 100, contenders, "200 targets")
 
 
-def _processes():
-    theirs = {"SGDRegressor": partial(run.script, code=scripts.SMALL_SKLEARN_FIT)}
-    for label, cold in (("2000x12 warm", False), ("2000x12 first run", True)):
-        ours = {"fastgd": partial(run.script, code=scripts.SMALL_FIT, cold=cold)}
-        yield Case("start-up", label, 2000, lambda n: (), ours | theirs)
-    ours = {"fastgd": partial(run.script, code=scripts.FILE_FIT)}
-    pandas = {"pandas + LinearRegression": partial(run.script, code=scripts.PANDAS_FIT)}
-    yield new_case("files", data.on_disk, 10_000_000, 23, ours | pandas, suffix="parquet")
-    scanner = {"polars, only scanning": partial(run.script, code=scripts.POLARS_SCAN)}
-    yield new_case("files", data.on_disk, 21_000_000, 23, ours | scanner, suffix="csv")
-    contenders = {"fastgd": partial(run.script, code=scripts.LOGISTIC_FILE_FIT)} | scanner
-    make = partial(data.on_disk, loss="logistic")
-    yield new_case("files", make, 21_000_000, 23, contenders, "logistic", suffix="csv")
-    dask_ml = partial(run.estimator, path="dask_ml.linear_model.LinearRegression", C=1e9)
-    contenders = {
-        "fastgd": partial(run.on_cluster, fit=run.solve),
-        "dask-ml": partial(run.on_cluster, fit=dask_ml),
-    }
-    yield new_case("Dask", data.standard, 1_000_000, 20, contenders)
-    dask_ml = partial(run.estimator, path="dask_ml.linear_model.LogisticRegression", C=1e9)
-    contenders = {
-        "fastgd": partial(run.on_cluster, fit=partial(run.solve, loss="logistic")),
-        "dask-ml": partial(run.on_cluster, fit=dask_ml),
-    }
-    make = partial(data.drawn, data.standard, "logistic")
-    yield new_case("Dask", make, 1_000_000, 20, contenders, "logistic", loss="logistic")
-
-
 _KINDS = (
     _gradients,
     _batches,
@@ -362,10 +315,9 @@ _KINDS = (
     _frames,
     _estimators,
     _classifiers,
+    _paths,
+    _standard_errors,
+    _predictions,
 )
-CASES = {
-    case.name: case
-    for kind in (*_KINDS, _paths, _standard_errors, _predictions, _processes, _files_with_text)
-    for case in kind()
-}
-IN_PROCESS = {name: case for name, case in CASES.items() if case.group not in WHOLE_PROCESSES}
+IN_PROCESS = {case.name: case for kind in _KINDS for case in kind()}
+CASES = IN_PROCESS | {case.name: case for kind in process_cases.KINDS for case in kind()}

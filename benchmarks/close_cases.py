@@ -44,11 +44,14 @@ def _wide():
         yield lasso(data.few_effects, 500, 20_000, l1, libraries=everyone)
     for n, d in ((2000, 3000), (1000, 1000), (5000, 500)):
         yield lasso(data.few_effects, n, d, 0.04, libraries=everyone)
+    yield lasso(data.standard, 15_000, 500, 0.01, "many effects", libraries=everyone)
     yield lasso(data.sparse, 20_000, 50_000, 1e-3, "sparse")
     yield lasso(data.sparse, 2000, 1000, 0.01, "sparse", libraries=everyone[::2])
     classes = partial(data.drawn, data.few_effects, "logistic")
     for n, d in ((200, 5000), (1000, 1000), (2000, 10_000), (5000, 500)):
         yield lasso(classes, n, d, 0.015, "logistic", loss="logistic")
+    words = partial(data.drawn, data.sparse, "logistic")
+    yield lasso(words, 2000, 1000, 1e-3, "sparse", "logistic", loss="logistic")
     counts = partial(data.drawn, data.few_effects, "poisson")
     yield lasso(counts, 1000, 1000, 0.05, "poisson", loss="poisson")
     for n, d in ((100, 1000), (400, 400), (2000, 100)):

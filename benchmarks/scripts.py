@@ -17,6 +17,11 @@ print(np.mean((SGDRegressor().fit(X, y).predict(X) - y) ** 2))
 
 FILE_FIT = "import sys, fastgd; print(fastgd.solve(fastgd.scan(sys.argv[1], 'y')).loss)"
 LOGISTIC_FILE_FIT = FILE_FIT.replace("'y')", "'y'), loss='logistic'")
+SHAPED_FILE_FIT = """
+import sys, fastgd
+target = "y" if sys.argv[1].endswith(".csv") else None
+print(fastgd.solve(fastgd.scan(sys.argv[1], target), **{options!r}).loss)
+"""
 PANDAS_FIT = """
 import sys, pandas as pd
 from sklearn.linear_model import LinearRegression

@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 
 import fastgd
+from benchmarks.data import drawn
 
 _TOLERANCES = [10.0**-digits for digits in range(2, 11)]
 _BLOCK_ROWS = 1_000_000
+_REPEATED_VALUES = 12_000_000
 
 
 def frame(n, d, levels, loss="squared"):
@@ -47,6 +49,37 @@ def on_disk(n, d, levels, suffix, folder, loss="squared"):
     lines = table.lazy().select(pl.concat_str([label, pl.lit("|"), *features], separator=" "))
     lines.sink_csv(for_vw, include_header=False, quote_style="never")
     return str(path), str(for_vw)
+
+
+def numbers_on_disk(n, d, table, suffix, folder, loss="squared"):
+    """As CSV or LIBSVM, and in Vowpal Wabbit's format. A block of rows is repeated."""
+    import polars as pl
+    from scipy.sparse import coo_array
+
+    size = min(n, _REPEATED_VALUES // (60 if suffix == "svm" else d))
+    X, y = table(size, d) if loss == "squared" else drawn(table, loss, size, d)
+    X, y = coo_array(X), y.round(4) if loss == "squared" else (2 * y - 1).astype(int)
+    X.data = X.data.round(5)
+    entries = pl.DataFrame({"row": X.row, "index": X.col, "value": X.data})
+    lines = entries.group_by("row", maintain_order=True).agg(
+        pl.format("{}:{}", "index", "value").str.join(" ").alias("x")
+    )
+    for_vw, libsvm = (
+        lines.select(pl.format(f"{{}} {bar}{{}}", pl.Series(y), "x")).write_csv(
+            include_header=False
+        )
+        for bar in ("| ", "")
+    )
+    header, rows = "", libsvm
+    if suffix == "csv":
+        header, rows = pl.DataFrame(X.toarray()).with_columns(y=y).write_csv().split("\n", 1)
+    paths = Path(folder, f"table.{suffix}"), Path(folder, "table.vw")
+    for path, first, block in zip(
+        paths, [header and header + "\n", ""], [rows, for_vw], strict=True
+    ):
+        with path.open("w") as file:
+            file.writelines([first, *[block] * (n // size)])
+    return tuple(map(str, paths))
 
 
 def solve(table, **options):

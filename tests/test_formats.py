@@ -289,6 +289,47 @@ def test_libsvm_gives_the_model_of_its_sparse_rows(width, options, is_large, mon
     assert pd.read_csv("p.csv")["target"].tolist() == y.tolist()
 
 
+LIBSVM = "1 1:2 3:0.5\n-1 2:1e-3\n0\n2.5 1:-1 2:4 3:7\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LIBSVM.replace("\n", "\r\n"),
+        LIBSVM.replace("\n", "\r"),
+        LIBSVM.replace(" ", " \t ").replace("\n", " \n\n  "),
+        "\ufeff# made up\n+" + LIBSVM.replace("\n", " # é 9:9\n").strip(),
+        LIBSVM.replace(" 1:", " qid:7 1:"),
+        LIBSVM.replace("1:2 3:0.5", "3:.5 1:2."),
+    ],
+    ids=["Windows", "old Mac", "spaces", "comments", "queries", "any order"],
+)
+def test_libsvm_as_people_save_it(text):
+    Path("t.svm").write_bytes(text.encode())
+    X = np.array([[0, 2, 0, 0.5], [0, 0, 1e-3, 0], [0, 0, 0, 0], [0, -1, 4, 7]])
+    fit = fastgd.solve(scan("t.svm"), l2=0.1)
+    assert fit.coef == pytest.approx(fastgd.solve(X, [1, -1, 0, 2.5], l2=0.1).coef)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        *((f"1 1:1 {word} 9:1", f"row 4 .*'{word}' in place of index:value") for word in
+          ("4", "4:", ":4", "-1:3", "-2:3", "2.5:1", "2:3:4", "2:1,5", "size:3")),
+        ("2:1 3:1", "row 4 .*'2:1' in place of one number"),
+        ("1,2 3:1", "row 4 .*'1,2' in place of one number"),
+        ("1 3:1 2:1 3:2", "repeated in row 4"),
+        ("1 3:nan", "NaN at row 4"),
+        ("1 70000000:1", "limit"),
+    ],
+)  # fmt: skip
+def test_a_bad_line_of_libsvm_is_named(line, message, monkeypatch):
+    monkeypatch.setattr(lines, "CHUNK_BYTES", 20)
+    Path("t.svm").write_text(f"{LIBSVM}{line}\n{LIBSVM}")
+    with pytest.raises(ValueError, match=message):
+        fastgd.solve(scan("t.svm"))
+
+
 def test_a_short_wide_file_takes_no_moments():
     rows = np.random.default_rng(0).integers(99, size=(50, 4097))
     text = csv(pd.DataFrame(rows).add_prefix("x"))

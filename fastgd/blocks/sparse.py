@@ -9,6 +9,7 @@ from fastgd.blocks.base import Block, Transform
 from fastgd.blocks.dense import Dense
 from fastgd.blocks.host import HostBlock
 from fastgd.blocks.moments import Moments, Spread
+from fastgd.blocks.samples import evenly_spread
 from fastgd.kernels import softmax, sparse
 from fastgd.kernels.blas import dots, product
 from fastgd.kernels.rows import Linear, SparseRows
@@ -27,6 +28,7 @@ _CACHED_COLUMNS, _TILE_ROWS = 2**18, 128
 _FEW_ENTRIES = 2**17  # not worth a second thread, nor loading a kernel to multiply them
 _NEARLY_FULL = 1 - 1e-6  # of the weight. Without centring, such a column's variance would cancel.
 _WHOLE = 1 - 1e-10  # a share of the weight that is all of it, but for rounding in its sum
+_GLANCE = 256  # rows, of which even the commonest word misses some
 _STORED_ZERO = 1e-300  # SciPy's sums drop true zeros
 
 
@@ -210,6 +212,9 @@ class Sparse(HostBlock):
     @cached_property
     def _full_columns(self) -> np.ndarray:
         """Those stored in every row that has weight, which can be centred in place."""
+        rows = evenly_spread(self.n_rows, self.weights, _GLANCE / self.n_rows)
+        if np.unique(self.X[rows].indices, return_counts=True)[1].max(initial=0) < len(rows):
+            return np.arange(0)  # which saves a pass over every chunk of a file, each time
         columns = self._nearly_full_columns
         if self.weights is None or not len(columns):
             return columns[self._columns[1][columns] == 1]

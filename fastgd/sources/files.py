@@ -42,7 +42,8 @@ def rows_to_gather(layout: Layout) -> int:
     result_values = d * d if d <= MAX_MOMENT_ORDER else d
     if d < _WIDE or d == row_values or result_values < BUFFER_VALUES // 64:
         return 0
-    return min(8 * result_values, BUFFER_VALUES * 3 // 4) // (row_values + 2)
+    enough = (8 if d <= MAX_MOMENT_ORDER else 4) * result_values
+    return min(enough, BUFFER_VALUES * 3 // 4) // (row_values + 2)
 
 
 class FileSource(Source):

@@ -175,7 +175,8 @@ class _Table:
         is_enough = is_full and layout.target.loss.is_squared
         if layout.has_folds:  # and small files go to memory next
             is_enough = is_enough and by_fold and passes.megabytes > _SMALL_MEGABYTES
-        passes.keep_encoded(not is_enough)
+        is_as_parsed = isinstance(layout, SparseLayout) and not layout.held_out_share
+        passes.keep_encoded(not (is_enough or is_as_parsed))
         n_readers, n_threads = share_threads(passes, layout)
         work = Gather(
             rows_to_gather(layout), partial(_count_chunks, layout, n_threads, is_full, by_fold)

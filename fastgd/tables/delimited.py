@@ -67,8 +67,8 @@ class DelimitedFile(LineFile):
 
     def _parse(self, block: bytes, request: Request) -> pl.DataFrame:
         frame = self._parse_by_position(block, request)
-        columns = zip(frame.get_columns(), self.stored_names, strict=False)
-        return pl.DataFrame([column.alias(name) for column, name in columns])
+        frame.columns = self.stored_names
+        return frame
 
     def _parse_by_position(self, block: bytes, request: Request) -> pl.DataFrame:
         """Numbers are parsed directly if that works. If not, everything is left as text."""
@@ -112,6 +112,7 @@ class DelimitedFile(LineFile):
         if not request.keep_empty_rows:
             frame = frame.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
         self._require_even_rows(frame)
+        frame.drop_in_place(str(len(names)))
         return frame.select(pl.all().str.replace_all(HIDDEN_QUOTE, '"')) if has_strays else frame
 
     def _require_even_rows(self, frame: pl.DataFrame) -> None:

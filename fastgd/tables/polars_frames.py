@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from fastgd.forks import require_live_polars
+from fastgd.lazy import cached_property
 from fastgd.scattered import ScatteredMatrix, is_worth_leaving_apart
 from fastgd.tables import objects, values
 from fastgd.tables.columns import Column
@@ -31,13 +32,18 @@ class PolarsFrame(Frame):
     def __init__(self, frame: pl.DataFrame, decimal: str | None = ".") -> None:
         require_live_polars()
         self.names, self.n_rows, self._decimal = frame.columns, frame.height, decimal
-        self._columns = dict(zip(self.names, map(_safely_named, frame.get_columns()), strict=True))
+        self._frame, self._is_changed = frame, False
+
+    @cached_property
+    def _columns(self) -> dict[str, pl.Series]:
+        columns = map(_safely_named, self._frame.get_columns())
+        return dict(zip(self._frame.columns, columns, strict=True))
 
     def series(self, name: str) -> pl.Series:
         return self._columns[name]
 
     def put(self, name: str, column: pl.Series) -> None:
-        self._columns[name] = _safely_named(column)
+        self._columns[name], self._is_changed = _safely_named(column), True
 
     def declared(self, names: Sequence[str], reading: Reading) -> list[Column]:
         def kind(column: pl.Series) -> objects.Kind:
@@ -61,10 +67,24 @@ class PolarsFrame(Frame):
     def numbers(self, columns: Sequence[Column], reading: Reading) -> np.ndarray:
         if not columns:
             return np.empty((self.n_rows, 0))
+        if self._are_all_floats(columns):  # on wide rows, a series for each costs more than parsing
+            places = {name: j for j, name in enumerate(self._frame.columns)}
+            wanted, numbers = [places[c.name] for c in columns], self._frame.to_numpy()
+            return np.asfortranarray(numbers if wanted == sorted(wanted) else numbers.T[wanted].T)
         read = [
             values.read_column(self._columns[c.name], c, reading, self._decimal) for c in columns
         ]
         return np.asfortranarray(pl.DataFrame(read).to_numpy())
+
+    def _are_all_floats(self, columns: Sequence[Column]) -> bool:
+        """Whether those are all of its columns, and need no reading."""
+        return (
+            not self._is_changed
+            and len({c.name for c in columns if c.kind == "number"})
+            == len(columns)
+            == self._frame.width
+            and set(self._frame.dtypes) == {pl.Float64()}
+        )
 
     def number_levels(self, name: str, vocabulary: Vocabulary, out: np.ndarray) -> set[str]:
         column = self._columns[name]
