@@ -12,8 +12,12 @@ from sklearn import linear_model, svm
 import fastgd
 from fastgd.blocks.dense import Dense
 from fastgd.kernels import tiled
+from fastgd.kernels.tridiagonal import Tridiagonal
 from fastgd.losses import Gamma, Huber, Logistic, Poisson
+from fastgd.penalty import Penalty
 from fastgd.solvers.glances import is_barely_correlated
+from fastgd.solvers.lasso import lasso_step
+from fastgd.solvers.whitening import Gram, Whitening, factor
 from tests.hard_tables import (
     GROUPS,
     HardTable,
@@ -92,7 +96,8 @@ def test_a_wide_ridge_with_an_offset_and_a_penalty_for_each_column():
 
 @pytest.mark.parametrize("share", [2, 0.3, 0.02])
 @pytest.mark.parametrize(
-    ("n", "d", "correlation"), [(60, 2000, 0), (60, 2000, 0.95), (500, 400, 0), (500, 400, 0.95)]
+    ("n", "d", "correlation"),
+    [(60, 2000, 0), (60, 2000, 0.95), (500, 400, 0), (500, 400, 0.95), (1000, 300, 0)],
 )
 def test_the_lasso_meets_its_conditions(n, d, correlation, share):
     X, y = table(n, d, correlation, spread=0.5)
@@ -171,6 +176,23 @@ def test_tiled_factors(size):
     np.testing.assert_allclose(basis.T @ matrix @ basis, np.eye(size), atol=1e-11)
     matrix[-1, -1] = 0
     assert tiled.inverse_root(matrix, 2) is None
+
+
+@pytest.mark.parametrize("size", [1, 2, 150])
+def test_a_system_under_many_shifts(size):
+    rng = np.random.default_rng(0)
+    root, sides = rng.standard_normal((size, size)), rng.standard_normal((2, size))
+    matrix, shifts = root @ root.T, np.array([10, 1, 0.1])
+    expected = [np.linalg.solve(shift * np.eye(size) + 3 * matrix, sides.T).T for shift in shifts]
+    np.testing.assert_allclose(Tridiagonal(matrix, sides).solve(shifts, 3.0), expected, atol=1e-9)
+
+
+def test_a_lasso_step_that_a_false_factor_sends_uphill_is_not_taken():
+    matrix, start = np.array([[1, 0.999], [0.999, 1]]), np.array([50.0, 50.0])
+    basis = 3 * factor(matrix)[0]
+    gram = Gram(matrix, Whitening(basis, basis[:, :0]))
+    end, gain = lasso_step(gram, start, np.array([1.0, -1]), Penalty(lower=-1e9), np.ones(2))
+    assert (end.tolist(), gain) == (start.tolist(), np.inf)
 
 
 def test_predicting_many_targets():

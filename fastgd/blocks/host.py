@@ -238,7 +238,8 @@ class HostBlock(Block):
         return self._as_spread(origin, sums)
 
     def _heaviest_row(self) -> int:
-        return 0 if self.weights is None else int(self.weights.argmax())
+        weights = self.weights  # whose own `argmax` would copy them, as they are read-only
+        return 0 if weights is None else int((weights == weights.max()).argmax())
 
     def _as_spread(self, origin: np.ndarray, sums: np.ndarray) -> Spread:
         """From the weighted sums of `x − origin` and of its square."""

@@ -1,5 +1,7 @@
 """A CSC matrix that is only multiplied, as that takes a tenth as long as turning it into rows."""
 
+from typing import NoReturn
+
 import numpy as np
 
 from fastgd.arrays import read_only
@@ -12,11 +14,15 @@ from fastgd.losses import Loss
 
 
 class SparseColumns(Sparse):
-    """It gives only scores and gradients. Its arrays are its transpose's, as CSR."""
+    """It gives only scores and gradients. Its transpose is CSR."""
 
     @cached_property
     def _transpose(self) -> Sparse:
         return Sparse(self.X.T, NO_TARGETS, None, self.n_threads)
+
+    @cached_property
+    def _csr(self) -> NoReturn:
+        raise self._refusal("be read by rows")
 
     def _scores(
         self, coef: np.ndarray, intercept: np.ndarray, centre: np.ndarray | None = None
@@ -30,7 +36,7 @@ class SparseColumns(Sparse):
         for w, b, own in zip(coef, intercept.tolist(), out, strict=True):
             w, parts = read_only(np.asarray(w, np.float64)), np.zeros((n_parts, self.n_rows))
             for bounds in calls:
-                sparse.combination_parts.across(n_threads, self._csr, bounds, w, parts)
+                sparse.combination_parts.across(n_threads, transpose._csr, bounds, w, parts)
             np.sum(parts, axis=0, initial=b, out=own)
         return out
 

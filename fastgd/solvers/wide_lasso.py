@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from fastgd.kernels.blas import serial_blas
 from fastgd.solvers.gaps import GradientBound
 from fastgd.solvers.lasso_stages import DenseStages, NewtonStages, SparseStages, Stages
 from fastgd.solvers.preconditioner import Preconditioner
@@ -96,7 +97,9 @@ def wide_lasso(problem: Problem, params: np.ndarray, rule: StoppingRule) -> Esti
             problem.moments()
             return None
         wanted = digits if is_exact else ROUGH if value == 1 else _ON_THE_WAY
-        if (point := stages.solve(places, value, wanted, here.point[0])) is None:
+        with serial_blas(problem.source.n_rows):  # once, for its many small products
+            point = stages.solve(places, value, wanted, here.point[0])
+        if point is None:
             break
         here, is_exact = problem.evaluate(point, columns.centre), is_exact or stages.is_exact
     slope = problem.parameter_penalty.least_slope(here.point, here.gradient)
