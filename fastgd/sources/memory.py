@@ -189,10 +189,7 @@ def n_held_out(n_rows: int, share: float) -> int:
 
 
 def _drawn_rows(n_rows: int, share: float, seed: int) -> np.ndarray:
-    """In order. Each is placed among the other rows at random, which needs no shuffle of all."""
-    size = min(n_rows, n_held_out(n_rows, share))
-    places = np.random.default_rng(seed).integers(n_rows - size + 1, size=size)
-    return np.sort(places) + np.arange(size)
+    return np.random.default_rng(seed).choice(n_rows, n_held_out(n_rows, share), replace=False)
 
 
 def held_out_rows(n_rows: int, share: float, seed: int) -> np.ndarray:
@@ -206,7 +203,7 @@ def hold_out(block: HostBlock, share: float, seed: int) -> MemorySource:
 
     Weights split them, so nothing is copied; except a small share, which is then quick to judge by.
     """
-    rows = _drawn_rows(n := block.n_rows, share, seed)
+    rows = np.sort(_drawn_rows(n := block.n_rows, share, seed))
     weights = None if block.weights is None else block.weights[rows]
     fitted = np.ones(n) if block.weights is None else block.weights.copy()
     fitted[rows] = 0
