@@ -205,6 +205,17 @@ def test_classes_that_barely_overlap_are_not_separated(method, n_epochs):
         assert fastgd.solve(x, y, loss="logistic", method=method, n_epochs=n_epochs).coef[0] > 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_amount_that_only_one_class_has_is_named(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((2000, 5))
+    y = X[:, 1:] @ rng.standard_normal(4) * 10 + rng.logistic(size=2000) > 0
+    has_amount = (rng.random(2000) < 0.003) | (np.arange(2000) == 0)
+    X[:, 0] = has_amount * rng.random(2000)
+    with pytest.warns(fastgd.SeparationWarning, match="by column 0"):
+        fastgd.solve(X, y & ~has_amount, loss="logistic")
+
+
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "median"])
 def test_threads_change_no_bit(loss):
     rng = np.random.default_rng(0)

@@ -43,6 +43,9 @@ def table(kind):
             y, columns = y | is_flagged, {4}
             if kind != "a flag":
                 y[np.flatnonzero(is_flagged)[99]], columns = False, None
+        case "an amount":
+            X[:, 4] = (X[:, 4] > 1) * rng.random(N_ROWS)
+            y, columns = y | (X[:, 4] > 0), {4}
         case "one class of three":
             y, columns = np.where(X[:, 3] > 1, 2, y), {3}
     return X, y, columns
@@ -60,6 +63,7 @@ def fit_and_separation(X, y):
     [
         *("plain", "rare levels", "strong", "rare class", "heavy tail", "one class of three"),
         *("separated", "separated but for two rows", "a flag", "a flag but for one row"),
+        "an amount",
     ],
 )
 def test_dask_takes_at_most_ten_rounds(kind, rounds, monkeypatch):

@@ -13,6 +13,7 @@ from fastgd.losses import Loss
 
 _LEAST_CURVATURE = 1e-12  # of the typical one. It keeps a gradient's rounding from making a step.
 _SATURATED = 1e-9  # of the typical curvature: a row that has all but stopped caring for its score
+_NEARLY_SATURATED = 1e-4  # likewise: a row whose loss a converged fit may have left
 _DEEP = 30  # a score at which the curvature of a link has fallen to that least one
 _LOCAL = 0.5  # of a score's reach: a move over which a curvature can be trusted
 
@@ -154,5 +155,10 @@ class DualTest:
 
     def without_settled(self, block: Block) -> Block:
         """Without the scores that the step shows to be running away, or that have done so."""
-        _, _, is_doubtful, is_saturated = self._rows(block)
-        return block.without(self.expansion.loss, is_doubtful | is_saturated)
+        model, (_, _, is_doubtful, is_saturated) = self.expansion, self._rows(block)
+        # A row with a small value in the column moves too slowly to be in doubt.
+        scores, curvatures = model._at(block)
+        change = model.loss.hessian_times(curvatures, block.scores_at(self.step, model.centre))
+        is_leaving = change * block.derivatives(model.loss, scores) < 0
+        is_leaving &= curvatures < _NEARLY_SATURATED * model.curvature
+        return block.without(model.loss, is_doubtful | is_saturated | is_leaving)
