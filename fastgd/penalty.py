@@ -35,6 +35,11 @@ class Penalty:
         """Whether every column has some l2, and none has a corner."""
         return self.has_l2 and not self.has_corners and bool(np.all(self.l2))
 
+    @property
+    def has_no_corner(self) -> np.ndarray | bool:
+        """For each column."""
+        return (self.l1 == 0) & (self.lower == -math.inf) & (self.upper == math.inf)
+
     def value(self, params: np.ndarray) -> np.ndarray | float:
         """For each row of parameters. Their last, the intercept, is free."""
         coef = params[..., :-1]
@@ -50,8 +55,8 @@ class Penalty:
 
     def balanced(self, params: np.ndarray) -> np.ndarray:
         """Make each parameter sum to zero over the classes, unless it has corners."""
-        is_free = (self.l1 == 0) & (self.lower == -math.inf) & (self.upper == math.inf)
-        return params - params.mean(axis=0) * np.append(np.full(params.shape[1] - 1, is_free), True)
+        is_free = np.append(np.full(params.shape[1] - 1, self.has_no_corner), True)
+        return params - params.mean(axis=0) * is_free
 
     def _each(self, change: Callable[[Strength, float], Strength]) -> "Penalty":
         """`change` gets each field, and its value for a parameter that is free."""

@@ -216,6 +216,28 @@ def test_a_rare_amount_that_only_one_class_has_is_named(seed):
         fastgd.solve(X, y & ~has_amount, loss="logistic")
 
 
+@pytest.mark.parametrize("seed", [38, 83])
+def test_a_flag_that_runs_away_after_the_last_hessian_is_named(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((60_000, 4))
+    y = X[:, 2] * 2 + rng.logistic(size=60_000) > 0
+    X[:, 0] = is_flagged = rng.random(60_000) < 5e-4
+    with pytest.warns(fastgd.SeparationWarning, match="by column 0"):
+        fastgd.solve(X, y & ~is_flagged, loss="logistic")
+
+
+def test_a_weak_l1_on_separated_classes_does_not_send_all_intercepts_away():
+    rng = np.random.default_rng(6)
+    X = rng.standard_normal((30_000, 4))
+    y = np.where(X[:, 1] > 1, 2, X[:, 3] * 5 + rng.logistic(size=30_000) > 0)
+    X[:, 0] = is_flagged = np.arange(30_000) % 6000 == 7
+    fit = fastgd.solve(X, y * ~is_flagged, loss="logistic", l1=1e-6)
+    assert (fit.converged, fit.loss) == (
+        True,
+        pytest.approx(fit.evaluate(X, y * ~is_flagged)["loss"]),
+    )
+
+
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "median"])
 def test_threads_change_no_bit(loss):
     rng = np.random.default_rng(0)

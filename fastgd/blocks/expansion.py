@@ -14,6 +14,7 @@ from fastgd.losses import Loss
 _LEAST_CURVATURE = 1e-12  # of the typical one. It keeps a gradient's rounding from making a step.
 _SATURATED = 1e-9  # of the typical curvature: a row that has all but stopped caring for its score
 _NEARLY_SATURATED = 1e-4  # likewise: a row whose loss a converged fit may have left
+_FAR_MORE = 10  # times the curvature, which no small step loses
 _DEEP = 30  # a score at which the curvature of a link has fallen to that least one
 _LOCAL = 0.5  # of a score's reach: a move over which a curvature can be trusted
 
@@ -144,10 +145,16 @@ class DualTest:
         reach = model.loss.reach(scores, y, model.score_scale)
         is_far = np.abs(change) > (_LOCAL * self.share * reach) * now
         bound = (gap + unmet * reach) * self.share
-        return change * moves / 2, bound, is_far & (unmet > 0), now < _SATURATED * model.curvature
+        is_saturated = now < _SATURATED * model.curvature
+        is_unforeseen = is_saturated & (curvatures > _FAR_MORE * _SATURATED * model.curvature)
+        return change * moves / 2, bound, is_far & (unmet > 0), is_saturated, is_unforeseen
 
     def sums(self, block: Block) -> np.ndarray:
-        """The model's quadratic term; the bound on it; the scores in doubt; the saturated ones."""
+        """The model's quadratic term; the bound on it; and counts of scores.
+
+        Those are the ones in doubt, the saturated ones, and those of them that were not at the
+        expansion's point.
+        """
         return np.array([block.weighted_sum(each) for each in self._rows(block)])
 
     def without_doubtful(self, block: Block) -> Block:
@@ -155,7 +162,7 @@ class DualTest:
 
     def without_settled(self, block: Block) -> Block:
         """Without the scores that the step shows to be running away, or that have done so."""
-        model, (_, _, is_doubtful, is_saturated) = self.expansion, self._rows(block)
+        model, (_, _, is_doubtful, is_saturated, _) = self.expansion, self._rows(block)
         # A row with a small value in the column moves too slowly to be in doubt.
         scores, curvatures = model._at(block)
         change = model.loss.hessian_times(curvatures, block.scores_at(self.step, model.centre))

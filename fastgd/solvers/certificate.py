@@ -44,8 +44,8 @@ def duality_gap(
     """
     (step, gain), expansion = newton_step, hessian.expansion
     test = DualTest(expansion, here.point, step, hessian.share)
-    quadratic, bound, doubtful, saturated = hessian.rows.mean_of(test.sums)
-    is_clear = not doubtful and problem.loss.can_separate
+    quadratic, bound, doubtful, saturated, unforeseen = hessian.rows.mean_of(test.sums)
+    is_clear = not (doubtful or unforeseen) and problem.loss.can_separate
     problem.findings.has_optimum = is_clear and not (saturated and hessian.has_weak_direction())
     if not doubtful:
         return max(gain - quadratic, 0) + bound

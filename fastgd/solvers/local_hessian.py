@@ -55,9 +55,10 @@ def _gauge(scale: np.ndarray, penalty: Penalty) -> np.ndarray | None:
 
     That changes nothing, so no gradient has a part in it, and any curvature will do for it.
     """
-    if len(scale) == 1 or penalty.has_corners:
+    if len(scale) == 1:
         return None
-    vectors = (np.reshape(penalty.l2, scale.shape) == 0) / np.where(scale > 0, scale, np.inf)
+    is_free = np.reshape((penalty.l2 == 0) & penalty.has_no_corner, scale.shape)
+    vectors = is_free / np.where(scale > 0, scale, np.inf)
     lengths = np.linalg.norm(vectors, axis=0)
     return vectors / np.where(lengths > 0, lengths, 1)
 
