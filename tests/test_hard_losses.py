@@ -234,7 +234,7 @@ def test_a_weak_l1_on_separated_classes_does_not_send_all_intercepts_away():
     fit = fastgd.solve(X, y * ~is_flagged, loss="logistic", l1=1e-6)
     assert (fit.converged, fit.loss) == (
         True,
-        pytest.approx(fit.evaluate(X, y * ~is_flagged)["loss"]),
+        pytest.approx(fit.evaluate(X, y * ~is_flagged)["log_loss"]),
     )
 
 

@@ -26,6 +26,7 @@ from tests.hard_tables import (
     odometer,
     quick_trips,
     rare_trips,
+    trips,
     units,
 )
 from tests.test_promise import assert_keeps_its_promise, noise
@@ -323,6 +324,20 @@ def test_huber_with_l1_on_nearly_equal_columns(group, n, d, seed, l1):
     )
     assert fit.converged
     assert reached == pytest.approx(hard.least(l1=l1, loss=lambda e: cp.huber(e, 0.1)), rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", [62, 100])
+def test_huber_with_an_l1_whose_pull_on_times_is_as_small_as_rounding(seed):
+    import cvxpy as cp
+
+    hard = HardTable.of([trips, partial(noise, d=200)], 30, seed)
+    X, y = hard.X, 2 * (hard.y - hard.y.mean()) / hard.y.std()
+    fit = fastgd.solve(X, y, loss=Huber(0.1), l1=0.02, fit_intercept=False)
+    # With each row's negative beside it, the best intercept is 0.
+    mirrored = HardTable(*(np.r_[each, -each] for each in (X, y, X @ hard.turn)), hard.turn)
+    reached = mirrored.objective(fit.coef, 0, l1=0.02, loss=lambda e: 2 * special.huber(0.1, e))
+    assert fit.converged
+    assert reached <= mirrored.least(l1=0.02, loss=lambda e: cp.huber(e, 0.1)) * (1 + 1e-7)
 
 
 def test_an_l1_that_leaves_no_column_under_another_loss():

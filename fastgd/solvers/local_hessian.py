@@ -28,6 +28,7 @@ _ILL_CONDITIONED = 1e4  # below this, float32's rounding would have to be all of
 _SAME_DIRECTION = 1e-7  # the angle within which factoring finds a flat direction
 _ROUGHLY_THE_SAME = 1e-6  # the same, once saturated rows have left the Hessian ill conditioned
 _WEAK = 1e6  # times less curvature than the typical one. Saturated rows have a thousandth of that.
+_UNFELT = 1e-9  # of an l1 term's pull. The objective is off by about that share of itself.
 _CALL_VALUES = 2**17  # that could be read in the time that Python takes over a pass
 _SPARSE_VALUE = 8  # what a stored value costs, in dense ones
 FEW_PARAMETERS = 512  # which are factored in milliseconds, however cheap a pass is
@@ -194,10 +195,18 @@ class LocalHessian:
 
         A sample fails if it has missed a rare level. All rows never do, once they have been asked.
         """
-        if not self._is_rounding(gradient.ravel()):
+        if self._may_outweigh_l1(gradient.ravel()) or not self._is_rounding(gradient.ravel()):
             self.settle()
             return self.share == 1 or self._is_rounding(gradient.ravel())
         return True
+
+    def _may_outweigh_l1(self, gradient: np.ndarray) -> bool:
+        """On huge values, such as times, the penalty's pull is itself as small as rounding."""
+        penalty, flat = self.rows.parameter_penalty, self.gram.whitening.flat
+        if self.is_settled or not penalty.has_l1:
+            return False
+        part, pull = product(flat, product(gradient * self.scale, flat)), penalty.l1 * self.scale
+        return bool((np.abs(part) > _UNFELT * pull)[pull > 0].any())
 
     def _is_rounding(self, gradient: np.ndarray) -> bool:
         basis, flat, _ = self.gram.whitening
