@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OLDER_PYTHON ?= python3.12
 BASE ?= main
 BIN = .venv/bin
 
@@ -58,12 +59,13 @@ bench-smoke: .venv/dev.stamp  ## Check that every benchmark runs
 gate: .venv/dev.stamp  ## Fail if fits take more passes, memory or kernels
 	$(BIN)/python -m benchmarks.gate
 
-.venv/adelie/ready:
-	$(PYTHON) -m venv .venv/adelie
-	.venv/adelie/bin/python -m pip install --quiet adelie "numpy<2"
+# adelie and Snap ML have no build for a later Python, and adelie needs NumPy 1.
+.venv/older/ready:
+	$(OLDER_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet adelie==1.1.52 snapml==1.17.2 "numpy<2"
 	touch $@
 
-peers: .venv/peers.stamp .venv/adelie/ready  ## Time other libraries, and rewrite docs/performance.md
+peers: .venv/peers.stamp .venv/older/ready  ## Time other libraries, and rewrite docs/performance.md
 	$(BIN)/python -m benchmarks.peers
 
 # PyTorch, CuPy and Numba must all be built for one CUDA: 12, or 13 with `make gpu CUDA=13`.

@@ -4,25 +4,10 @@ Paths have the same 100 values and the same 5 folds, and answer with their least
 Peers get columns that are already standardised.
 """
 
-import subprocess
-import tempfile
-from pathlib import Path
-
 import numpy as np
 
 import fastgd
-
-_ADELIE = Path(__file__).parents[1] / ".venv" / "adelie" / "bin" / "python"
-_ADELIE_SCRIPT = """
-import sys, adelie, numpy as np
-table = np.load(sys.argv[1])
-X, y, ratio = np.asfortranarray(table["X"]), table["y"], float(table["ratio"])
-options = {"lmda_path_size": 100, "min_ratio": ratio, "n_threads": 2, "progress_bar": False}
-for _ in sys.stdin:
-    glm = adelie.glm.gaussian(y)
-    adelie.cv.cv_grpnet(X, glm, n_folds=5, seed=0, **options).fit(X, glm, progress_bar=False)
-    print(flush=True)
-"""
+from benchmarks import older_peers
 
 
 def _standardised(X):
@@ -70,21 +55,8 @@ def logistic_cv(X, y):
 
 
 def adelie(X, y):
-    """It needs NumPy 1, so it has an environment of its own. It draws its own folds, too."""
-    folder, values = tempfile.TemporaryDirectory(), _values(X, y)
-    table = Path(folder.name, "table.npz")
-    np.savez(table, X=_standardised(X), y=y, ratio=values[-1] / values[0])
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    process = subprocess.Popen([_ADELIE, "-c", _ADELIE_SCRIPT, table], **pipes)
-
-    def run():
-        print(file=process.stdin, flush=True)
-        if not process.stdout.readline():
-            raise RuntimeError("adelie failed")
-        return np.inf
-
-    run.close = lambda: (process.communicate(), folder.cleanup())
-    return run
+    values = _values(X, y)
+    return older_peers.remote(older_peers.adelie, _standardised(X), y, values[-1] / values[0])
 
 
 def errors(X, y, **options):

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse, special
 
 import fastgd
+from benchmarks import older_peers
 
 _TOLERANCES = [10.0**-digits for digits in range(2, 11)]
 _PATIENCE = 20  # seconds. A peer that is this slow, and not there yet, is timed where it is.
@@ -73,6 +74,9 @@ def _solver(name, Z, y, loss, l2, l1):
 
         return fit_with_statsmodels
     C = 1 / (len(y) * (2 * l2 + l1)) if l2 or l1 else _NO_PENALTY
+    if name == "Snap ML":
+        options = {"dual": C < _NO_PENALTY, "regularizer": max(1 / C, 1e-4)}
+        return older_peers.remote(older_peers.snap_ml, Z, y, options)
 
     def fit(tol):
         model = _estimator(name, loss, C, l1 > 0, tol).fit(Z, y)
@@ -87,11 +91,6 @@ def _estimator(name, loss, C, is_l1, tol):
 
         family = "binomial" if loss == "logistic" else loss
         return GeneralizedLinearRegressor(family=family, alpha=0, gradient_tol=tol)
-    if name == "Snap ML":
-        import snapml
-
-        options = {"dual": C < _NO_PENALTY, "fit_intercept": True, "n_jobs": 2, "tol": tol}
-        return snapml.LogisticRegression(regularizer=max(1 / C, 1e-4), **options)
     if name == "intelex":
         from sklearnex.linear_model import LogisticRegression as Accelerated
 

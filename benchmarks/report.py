@@ -22,7 +22,6 @@ _PACKAGES = (
     "scikit-learn",
     "scikit-learn-intelex",
     "glum",
-    "snapml",
     "skglm",
     "celer",
     "statsmodels",
