@@ -4,7 +4,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from fastgd.forks import require_live_polars
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Data: TypeAlias = Any
+type Data = Any
 """What a user passes as X, y or weights, before it is checked: any library's array or table."""
-Matrix: TypeAlias = "np.ndarray | csr_array"
+type Matrix = "np.ndarray | csr_array"
 """Blocks also take a `CodedMatrix`."""
 
 NO_TARGET = "y is missing: pass the values to predict"

@@ -27,12 +27,12 @@ class CodedMatrix:
     def shape(self) -> tuple[int, int]:
         return len(self.numbers), len(self.places) + int(sum(g.stop - g.start for g in self.groups))
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "CodedMatrix":
+    def __getitem__(self, rows: np.ndarray | slice) -> CodedMatrix:
         rows = np.arange(len(self.numbers))[rows] if isinstance(rows, slice) else rows
         numbers, codes = (each.take(rows, axis=1) for each in (self.numbers.T, self.codes))
         return replace(self, numbers=numbers.T, codes=codes)
 
-    def followed_by(self, others: Sequence["CodedMatrix"]) -> "CodedMatrix":
+    def followed_by(self, others: Sequence[CodedMatrix]) -> CodedMatrix:
         """With their rows after its own."""
         numbers = np.concatenate([each.numbers.T for each in (self, *others)], axis=1)
         codes = np.concatenate([each.codes for each in (self, *others)], axis=1)

@@ -75,11 +75,11 @@ class RowError(ValueError):
     def __init__(self, row: int, before: str, after: str = "") -> None:
         super().__init__(row, before, after)
 
-    def shifted(self, n_rows: int) -> "RowError":
+    def shifted(self, n_rows: int) -> RowError:
         row, before, after = self.args
         return type(self)(row + n_rows, before, after)
 
-    def among(self, is_kept: np.ndarray) -> "RowError":
+    def among(self, is_kept: np.ndarray) -> RowError:
         """Counting all rows, where it counted only those that were kept."""
         return self.shifted(int(np.flatnonzero(is_kept)[self.args[0]]) - self.args[0])
 

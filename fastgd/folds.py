@@ -2,11 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence, Sized
-from typing import TypeVar
 
 import numpy as np
-
-T = TypeVar("T")
 
 MAX_FOLDS = 1000
 
@@ -19,10 +16,10 @@ def require_few(folds: Sized) -> None:
         )
 
 
-class ByFold(dict[float, T]):
+class ByFold[T](dict[float, T]):
     """A result for each fold that has rows. Those of two sets of rows add up."""
 
-    def __add__(self, other: "ByFold[T]") -> "ByFold[T]":
+    def __add__(self, other: ByFold[T]) -> ByFold[T]:
         both = ByFold(self)
         for key, value in other.items():
             both[key] = both[key] + value if key in both else value  # type: ignore[operator]

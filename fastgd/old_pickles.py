@@ -36,7 +36,7 @@ _MODULES = (
 
 
 class _Bag(SimpleNamespace):
-    def __new__(cls, *_: object) -> "_Bag":  # named tuples pass their fields, which are not needed
+    def __new__(cls, *_: object) -> _Bag:  # named tuples pass their fields, which are not needed
         return super().__new__(cls)
 
 

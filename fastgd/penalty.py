@@ -58,22 +58,21 @@ class Penalty:
         is_free = np.append(np.full(params.shape[1] - 1, self.has_no_corner), True)
         return params - params.mean(axis=0) * is_free
 
-    def _each(self, change: Callable[[Strength, float], Strength]) -> "Penalty":
+    def _each(self, change: Callable[[Strength, float], Strength]) -> Penalty:
         """`change` gets each field, and its value for a parameter that is free."""
-        return Penalty(
-            *map(change, (self.l2, self.l1, self.lower, self.upper), (0, 0, -math.inf, math.inf))
-        )
+        fields, free = (self.l2, self.l1, self.lower, self.upper), (0, 0, -math.inf, math.inf)
+        return Penalty(*map(change, fields, free, strict=True))
 
-    def of_columns(self, columns: np.ndarray) -> "Penalty":
+    def of_columns(self, columns: np.ndarray) -> Penalty:
         if np.ndarray not in map(type, (self.l2, self.l1, self.lower, self.upper)):
             return self
         return self._each(lambda s, _: s[columns] if isinstance(s, np.ndarray) else s)
 
-    def of_parameters(self, n_columns: int, n_rows: int = 1) -> "Penalty":
+    def of_parameters(self, n_columns: int, n_rows: int = 1) -> Penalty:
         """With an entry for each coefficient and each intercept, in rows laid end to end."""
         return self._each(lambda s, free: np.tile(np.append(np.full(n_columns, s), free), n_rows))
 
-    def scaled(self, unit: np.ndarray) -> "Penalty":
+    def scaled(self, unit: np.ndarray) -> Penalty:
         """On w / unit. Where the unit is zero, nothing is left of it."""
         lower, upper = np.full(len(unit), -math.inf), np.full(len(unit), math.inf)
         if self.has_bounds:

@@ -20,7 +20,7 @@ class Progress:
         self._label, self._last_line = "", time.monotonic()
         self._bar: tqdm | None = None
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -6,13 +6,11 @@ Any function `rate(t)` serves as a schedule too. These are faster, as they take 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 __all__ = ["Exponential", "InverseTime", "Power"]
 
-_Times = TypeVar("_Times", float, np.ndarray)
 LearningRate = float | Callable[[int], float]
 
 
@@ -31,21 +29,21 @@ class _Decaying:
 class InverseTime(_Decaying):
     """`rate / (1 + decay·t)`."""
 
-    def __call__(self, t: _Times) -> _Times:
+    def __call__[T: (float, np.ndarray)](self, t: T) -> T:
         return self.rate / (1 + self.decay * t)
 
 
 class Power(_Decaying):
     """`rate / (1 + t)^decay`."""
 
-    def __call__(self, t: _Times) -> _Times:
+    def __call__[T: (float, np.ndarray)](self, t: T) -> T:
         return self.rate * (1.0 + t) ** -self.decay
 
 
 class Exponential(_Decaying):
     """`rate · exp(−decay·t)`."""
 
-    def __call__(self, t: _Times) -> _Times:
+    def __call__[T: (float, np.ndarray)](self, t: T) -> T:
         return self.rate * np.exp(-self.decay * t)
 
 

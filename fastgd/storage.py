@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
-T = TypeVar("T")
-Json: TypeAlias = Any
+type Json = Any
 """What `json` reads, before it has been checked against a schema."""
 
 
@@ -53,7 +52,7 @@ def to_json(value: object) -> Json:
     return msgspec.to_builtins(value, enc_hook=lambda array: array.tolist())
 
 
-def from_json(value: Json, schema: type[T]) -> T:
+def from_json[T](value: Json, schema: type[T]) -> T:
     """Check JSON against a type, and convert it. A mismatch is a ValueError that says where."""
     import msgspec
 
@@ -64,7 +63,7 @@ def from_json(value: Json, schema: type[T]) -> T:
 
 
 @dataclass(frozen=True)
-class Format(Generic[T]):
+class Format[T]:
     """A kind of document. `schema` is the newest version's. Migrations start at version 1."""
 
     kind: str

@@ -43,7 +43,7 @@ class Target:
         assert self.classes is not None
         return _positions(labels, self.classes)
 
-    def with_labels(self, labels: Collection[Label]) -> "Target":
+    def with_labels(self, labels: Collection[Label]) -> Target:
         """Given all that `labels_in` found."""
         if any(map(_is_fraction, labels)):
             return Target(Logistic(), np.arange(2))
@@ -59,7 +59,7 @@ class Target:
         classes = np.array(sorted(labels))
         return Target(Logistic() if len(classes) == 2 else Softmax(len(classes)), classes)
 
-    def of(self, y: Data, n_rows: int) -> tuple["Target", Data]:
+    def of(self, y: Data, n_rows: int) -> tuple[Target, Data]:
         """With the classes of y, if it needs any; and y, in a form that is quick to read."""
         if not self.needs_classes:
             return self, y

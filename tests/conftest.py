@@ -18,11 +18,6 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 SHARED_TABLES = ["gasoline_nir", "power_plant", "california_housing", "king_county"]
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("beside_scikit_learn"):
-        pytest.importorskip("sklearn", minversion="1.9")
-
-
 @pytest.fixture(scope="session")
 def shared():
     """Looks up a public data file: its path, and its reference figures."""

@@ -58,7 +58,6 @@ def assert_follows(options, train, k, convert=np.asarray):
 @pytest.mark.parametrize("penalty", ["l2", "elasticnet"])
 @pytest.mark.parametrize("train", [fit, in_chunks])
 @pytest.mark.parametrize("k", LABELS)
-@pytest.mark.beside_scikit_learn
 def test_named_schedules_give_scikit_learns_coefficients(loss, penalty, train, k):
     assert_follows({"loss": loss, "penalty": penalty}, train, k)
 
@@ -77,7 +76,6 @@ def test_named_schedules_give_scikit_learns_coefficients(loss, penalty, train, k
 )
 @pytest.mark.parametrize("train", [fit, in_chunks])
 @pytest.mark.parametrize("k", LABELS)
-@pytest.mark.beside_scikit_learn
 def test_other_options_give_scikit_learns_coefficients(options, train, k):
     assert_follows(options, train, k)
     fixed = {"fit_intercept": False, "max_iter": 4, "tol": None}
@@ -285,7 +283,6 @@ def test_extreme_scores_have_finite_logs(model):
     ],
     ids=str,
 )
-@pytest.mark.beside_scikit_learn
 def test_logistic_regression_has_scikit_learns_objective(options, k):
     weights, solver = (
         np.random.default_rng(0).random(300) * 5,

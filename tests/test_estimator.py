@@ -52,7 +52,6 @@ def in_chunks(model, X, y):
 @pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet", None])
 @pytest.mark.parametrize("schedule", ["constant", "invscaling", "adaptive"])
 @pytest.mark.parametrize("train", [fit, in_chunks])
-@pytest.mark.beside_scikit_learn
 def test_named_schedules_give_scikit_learns_coefficients(loss, penalty, schedule, train):
     assert_follows(
         {"loss": loss, "penalty": penalty, "learning_rate": schedule, "alpha": 0.02}, train
@@ -73,7 +72,6 @@ OPTIONS = [
 
 @pytest.mark.parametrize("options", OPTIONS)
 @pytest.mark.parametrize("train", [fit, in_chunks])
-@pytest.mark.beside_scikit_learn
 def test_other_options_give_scikit_learns_coefficients(options, train):
     assert_follows(options, train)
     assert_follows(
@@ -249,7 +247,6 @@ def test_a_grid_search_over_a_pipeline_of_frames():
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("options", [{}, {"eta0": 0.01}])
-@pytest.mark.beside_scikit_learn
 def test_shapes_and_dtypes(dtype, options):
     X, y = (array.astype(dtype) for array in standard())
     ours, theirs = SGDRegressor(**options).fit(X, y), linear_model.SGDRegressor().fit(X, y)

@@ -243,7 +243,6 @@ def test_sparks_timestamps_reach_the_year_9999():
 
 
 def test_a_workbook_with_a_title_a_total_and_notes():
-    pytest.importorskip("python_calamine")
     table = NUMBERS.assign(x=X * 1e-15, g=np.array(["0123", "4567", "89", "00"])[G])
     with pd.ExcelWriter("t.xlsx") as book:
         pd.DataFrame({"About": ["Made up"]}).to_excel(book, sheet_name="Notes")

@@ -63,7 +63,6 @@ def written_out(frame, weights=None):
 
 
 def to_excel(frame, path):
-    pytest.importorskip("python_calamine")
     frame.to_excel(path, index=False)
 
 

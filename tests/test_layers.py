@@ -17,7 +17,6 @@ LAYERS = [
         "schedules",
         "storage",
         "progress",
-        "lazy",
     },
     {"kernels"},
     {"losses", "penalty", "targets"},

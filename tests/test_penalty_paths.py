@@ -74,7 +74,6 @@ def test_the_curve_is_ridge_cvs(shape, fit_intercept):
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.beside_scikit_learn
 def test_the_curve_is_logistic_regression_cvs(n_classes):
     X, y, folds = table(500, 6)
     y = np.digitize(y, np.quantile(y, np.arange(1, n_classes) / n_classes))

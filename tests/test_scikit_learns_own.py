@@ -71,7 +71,6 @@ EXPECTED_FAILURES = {
 
 
 @pytest.mark.parametrize(("name", "n_passing"), [("SGDRegressor", 60), ("SGDClassifier", 110)])
-@pytest.mark.beside_scikit_learn
 def test_only_the_expected_ones_fail(shared, tmp_path, name, n_passing):
     options = ["-p", "swap_sgd", "-p", "no:cacheprovider", "--junitxml", "report.xml"]
     options += ["--pyargs", "sklearn.linear_model.tests.test_sgd"]

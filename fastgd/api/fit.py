@@ -69,7 +69,7 @@ class Fit(Model):
         path: Path | None,
         names: tuple[str, ...] | None,
         **more: Json,
-    ) -> "Fit":
+    ) -> Fit:
         """A copy of what a run has reached."""
         points = None if path is None else path.ending_at(state.params)
         if points is not None:

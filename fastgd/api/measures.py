@@ -106,7 +106,7 @@ class Measures:
             constant = constant_loss(self._loss, sums / weights, weights)
             return {name: float(loss[0]), "d2": r_squared(loss[0], constant)}
         assert self._spread is not None
-        r2 = np.array([*map(r_squared, second, self._spread.variance)])
+        r2 = np.array([*map(r_squared, second, self._spread.variance, strict=True)])
         return {
             "rmse": float(np.sqrt(second).mean()),
             "mae": float(third.mean()),

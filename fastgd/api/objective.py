@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,8 @@ from fastgd.solvers.problem import NO_PENALTY, Problem
 from fastgd.storage import Json
 from fastgd.targets import Target
 
-T = TypeVar("T")
-_Value: TypeAlias = float | Literal["cv"]
-ByColumn: TypeAlias = _Value | Sequence[float | None] | np.ndarray | Mapping[Any, _Value] | None
+type _Value = float | Literal["cv"]
+type ByColumn = _Value | Sequence[float | None] | np.ndarray | Mapping[Any, _Value] | None
 """One value, one for each column, or some by name or position, with `...` for the rest."""
 
 
@@ -66,7 +65,9 @@ def as_fixed_loss(loss: str | Loss) -> Loss:
     return chosen
 
 
-def for_coef(read: Callable[[Target], T], loss: Loss, coef: Data, trusts_shares: bool = False) -> T:
+def for_coef[T](
+    read: Callable[[Target], T], loss: Loss, coef: Data, trusts_shares: bool = False
+) -> T:
     """Read labels as positions among the classes that `coef` has, if they can be."""
     if isinstance(loss, Logistic):
         k = max(2, np.shape(coef)[1] if np.ndim(coef) == 2 else 1)

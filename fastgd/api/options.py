@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Literal, TypeVar, cast
+from typing import Literal, cast
 
 import numpy as np
 
@@ -12,13 +12,11 @@ from fastgd.schedules import LearningRate
 from fastgd.solvers.state import Plan, Tol
 from fastgd.sources.sampling import Sampler
 
-Choice = TypeVar("Choice", bound=str | None)
-
 METHODS = ("batch", "minibatch", "stochastic")
 SAMPLINGS = ("shuffle", "replacement", "cyclic")
 
 
-def one_of(name: str, value: object, choices: Sequence[Choice]) -> Choice:
+def one_of[Choice: str | None](name: str, value: object, choices: Sequence[Choice]) -> Choice:
     if not (value is None or isinstance(value, str)) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
     return cast(Choice, value)

@@ -101,7 +101,7 @@ def _matches(encoding: Encoding, names: tuple[str, ...]) -> bool:
         for c in encoding.columns
     ):
         return False
-    return len(own) == len(names) and all(map(str.startswith, names, own))
+    return len(own) == len(names) and all(map(str.startswith, names, own, strict=True))
 
 
 _LOSSES = {

@@ -51,7 +51,7 @@ def on_fitted_rows(
 ) -> dict[str, Json]:
     """What `score` would return. Where that would take long, a sample of the rows tells it."""
     if problem.loss.is_squared:  # its blocks hold only what the offsets leave of y
-        shares = map(r_squared, losses.tolist(), problem.constant_loss.tolist())
+        shares = map(r_squared, losses.tolist(), problem.constant_loss.tolist(), strict=True)
         name, value, share = "r2" + "_beyond_offset" * has_offset, sum(shares) / len(losses), 1.0
     else:
         is_slow = problem.source.n_values > _EXACT_VALUES or problem.source.block is None

@@ -150,19 +150,19 @@ class Block(ABC):
         return trail[:, :, :-1], trail[:, :, -1]
 
     @abstractmethod
-    def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> "Block":
+    def transformed(self, rows: np.ndarray, transform: Transform, cap: float) -> Block:
         """A copy of some rows, with each weight at most `cap` over the row's ‖x‖² + 1."""
 
     @abstractmethod
-    def with_columns(self, columns: np.ndarray) -> "Block":
+    def with_columns(self, columns: np.ndarray) -> Block:
         """A copy with only some columns."""
 
-    def with_rows(self, rows: np.ndarray) -> "Block":
+    def with_rows(self, rows: np.ndarray) -> Block:
         """A copy with only some rows."""
         raise self._refusal("select rows")
 
     @abstractmethod
-    def with_weights(self, weights: np.ndarray | None) -> "Block": ...
+    def with_weights(self, weights: np.ndarray | None) -> Block: ...
 
     def transposed(
         self, columns: np.ndarray, centre: np.ndarray | None, scale: np.ndarray
@@ -226,15 +226,15 @@ class Block(ABC):
             return np.zeros((self.n_columns + 1,) * 2)
         return self.moments().products(centre)
 
-    def reweighted(self, factors: np.ndarray) -> "Block":
+    def reweighted(self, factors: np.ndarray) -> Block:
         """The same rows, with their weights multiplied. X is not copied."""
         return self.with_weights(factors if self.weights is None else factors * self.weights)
 
-    def capped(self, cap: np.ndarray | float) -> "Block":
+    def capped(self, cap: np.ndarray | float) -> Block:
         """The same rows, with each weight at most its `cap` over the row's ‖x‖² + 1."""
         return self.with_weights(np.minimum(cap / (self._squared_norms() + 1), self._row_weights()))
 
-    def without(self, loss: Loss, is_dropped: np.ndarray) -> "Block":
+    def without(self, loss: Loss, is_dropped: np.ndarray) -> Block:
         """The same rows, where some scores cost nothing."""
         weights = np.ones(self.n_rows) if self.weights is None else self.weights
         weights, offset = loss.without(is_dropped, self.target, weights, self.offset)
@@ -249,7 +249,7 @@ class Block(ABC):
         rows = evenly_spread(self.n_rows, self.weights, share)
         return Sample([Piece(self._copy_rows(rows) if with_x else None, *self._beside_rows(rows))])
 
-    def sample_in_place(self, share: float) -> "Block | None":
+    def sample_in_place(self, share: float) -> Block | None:
         """The same, with weights of mean 1, if it has a better place for them than main memory."""
         return None
 

@@ -1,5 +1,6 @@
 """Rows of numbers and level codes. Levels are centred implicitly, as sparse columns are."""
 
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -18,7 +19,6 @@ from fastgd.kernels.blas import dots
 from fastgd.kernels.rows import Linear, Rows, SparseRows
 from fastgd.kernels.simd import aligned_zeros, padded
 from fastgd.kernels.updates import Iterate, Update
-from fastgd.lazy import cached_property
 from fastgd.losses import Loss
 
 _CODE_WORK = 4  # a code costs about as much as this many numbers

@@ -1,5 +1,7 @@
 """Rows of an array, in any of `kernels.layouts`."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -12,7 +14,6 @@ from fastgd.kernels.rows import Linear, Rows
 from fastgd.kernels.simd import aligned_zeros, padded
 from fastgd.kernels.small_newton import small_newton
 from fastgd.kernels.updates import Iterate, Update
-from fastgd.lazy import cached_property
 from fastgd.losses import Loss
 from fastgd.scattered import WORTH_A_KERNEL
 

@@ -108,7 +108,7 @@ class Even(Expansion):
     """Every score that still counts has the same curvature, so only X decides what is flat."""
 
     @classmethod
-    def like(cls, loss: Loss, other: Expansion) -> "Even":
+    def like(cls, loss: Loss, other: Expansion) -> Even:
         return cls(loss, np.zeros((loss.n_scores, other.point.shape[1])), other.centre, 1.0, 1.0)
 
     def _at(self, block: Block) -> tuple[np.ndarray, np.ndarray]:

@@ -156,15 +156,15 @@ class HostBlock(Block):
         n_rows = min(2**17, _CALL_WORK // (self.row_work * self.n_targets))
         return max(1, n_rows // batch_size) * batch_size
 
-    def with_weights(self, weights: np.ndarray | None) -> "HostBlock":
+    def with_weights(self, weights: np.ndarray | None) -> HostBlock:
         return type(self)(self.X, self.Y, weights, self.n_threads, self.offset)
 
-    def with_rows(self, rows: np.ndarray) -> "HostBlock":
+    def with_rows(self, rows: np.ndarray) -> HostBlock:
         Y, weights, offset = self._beside_rows(rows)
         return self._kind_of_copies(self._copy_rows(rows), Y, weights, self.n_threads, offset)
 
     @property
-    def _kind_of_copies(self) -> type["HostBlock"]:
+    def _kind_of_copies(self) -> type[HostBlock]:
         return type(self)
 
     def _beside_steps(
@@ -185,7 +185,7 @@ class HostBlock(Block):
         )
         return self.Y.take(rows, axis=1), weights, offset
 
-    def with_columns(self, columns: np.ndarray) -> "HostBlock":
+    def with_columns(self, columns: np.ndarray) -> HostBlock:
         return type(self)(self.X[:, columns], self.Y, self.weights, self.n_threads, self.offset)
 
     def scores_at(
@@ -221,7 +221,7 @@ class HostBlock(Block):
             [Piece(self._copy_rows(rows), Y, self._row_weights(rows) * share / chances, offset)]
         )
 
-    def _capped(self, rows: np.ndarray, kind: type["HostBlock"], Z: Matrix, cap: float) -> Block:
+    def _capped(self, rows: np.ndarray, kind: type[HostBlock], Z: Matrix, cap: float) -> Block:
         """The end of `transformed`, given its rows Z."""
         Y, weights, offset = self._beside_rows(rows)
         block = kind(Z, Y, weights, self.n_threads, offset)

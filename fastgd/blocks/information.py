@@ -35,7 +35,7 @@ class Information:
     spread: np.ndarray = field(default_factory=_NOTHING)
     """For each target, the products of the rows' gradients with themselves."""
 
-    def __add__(self, other: "Information") -> "Information":
+    def __add__(self, other: Information) -> Information:
         return Information(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
 

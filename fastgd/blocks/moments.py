@@ -22,22 +22,22 @@ class Spread:
     mean: np.ndarray
     variance: np.ndarray
 
-    def __add__(self, other: "Spread") -> "Spread":
+    def __add__(self, other: Spread) -> Spread:
         """Of both sets of rows together."""
         weight = self.weight + other.weight
         share, gap = other.weight / weight, other.mean - self.mean
         variance = (1 - share) * (self.variance + share * gap * gap) + share * other.variance
         return Spread(weight, self.mean + share * gap, variance)
 
-    def __getitem__(self, columns: slice | np.ndarray) -> "Spread":
+    def __getitem__(self, columns: slice | np.ndarray) -> Spread:
         return Spread(self.weight, self.mean[columns], self.variance[columns])
 
-    def beside(self, other: "Spread") -> "Spread":
+    def beside(self, other: Spread) -> Spread:
         """With the other's columns after its own."""
         mean, variance = np.append(self.mean, other.mean), np.append(self.variance, other.variance)
         return Spread(self.weight, mean, variance)
 
-    def without_covariances(self) -> "Moments":
+    def without_covariances(self) -> Moments:
         """As moments in which every column counts as a target."""
         return Moments(self.weight, self.mean, self.variance, np.empty((len(self.mean), 0)))
 
@@ -49,7 +49,7 @@ class Moments(Spread):
     covariance: np.ndarray
 
     @classmethod
-    def from_products(cls, lower: np.ndarray, squares: np.ndarray, shift: np.ndarray) -> "Moments":
+    def from_products(cls, lower: np.ndarray, squares: np.ndarray, shift: np.ndarray) -> Moments:
         """From the summed products of [x − shift, 1, y − shift], and each target's with itself.
 
         `lower` is their lower triangle, as far as the column of 1.
@@ -70,7 +70,7 @@ class Moments(Spread):
     def n_columns(self) -> int:
         return self.covariance.shape[1]
 
-    def __add__(self, other: Spread) -> "Moments":
+    def __add__(self, other: Spread) -> Moments:
         assert isinstance(other, Moments)
         both, gap = super().__add__(other), other.mean - self.mean
         share, covariance = other.weight / both.weight, np.empty_like(self.covariance)
@@ -80,7 +80,7 @@ class Moments(Spread):
             covariance[rows] += share * other.covariance[rows]
         return Moments(both.weight, both.mean, both.variance, covariance)
 
-    def of_columns(self, columns: np.ndarray) -> "Moments":
+    def of_columns(self, columns: np.ndarray) -> Moments:
         """With only some of X's columns, and every target."""
         if not self.n_columns:  # then the one target is last
             return self[np.append(columns, -1)].without_covariances()

@@ -17,7 +17,7 @@ _FLAG_ROUNDING = 1e-6  # of its variance, which for zeros and ones follows from 
 class Piece(NamedTuple):
     """Some rows. In all but X, they lie along the last axis."""
 
-    X: "Matrix | None"
+    X: Matrix | None
     Y: np.ndarray
     weights: np.ndarray | None
     offset: np.ndarray | None
@@ -28,7 +28,7 @@ class Piece(NamedTuple):
 class Sample:
     pieces: list[Piece]
 
-    def __add__(self, other: "Sample") -> "Sample":
+    def __add__(self, other: Sample) -> Sample:
         return Sample(self.pieces + other.pieces)
 
     @property
@@ -74,7 +74,7 @@ class RareFlags(NamedTuple):
     chances: np.ndarray
 
     @classmethod
-    def among(cls, columns: Spread, n_rows: int, share: float) -> "RareFlags | None":
+    def among(cls, columns: Spread, n_rows: int, share: float) -> RareFlags | None:
         """They at most double the sample."""
         mean, variance = columns.mean, columns.variance
         is_flag = np.abs(variance - mean * (1 - mean)) < _FLAG_ROUNDING * variance

@@ -1,10 +1,11 @@
 """Dense rows whose columns lie apart in memory."""
 
+from functools import cached_property
+
 import numpy as np
 
 from fastgd.blocks.dense import Dense
 from fastgd.blocks.host import HostBlock
-from fastgd.lazy import cached_property
 from fastgd.scattered import ScatteredMatrix
 
 

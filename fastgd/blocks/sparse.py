@@ -1,5 +1,6 @@
 """Rows of a SciPy sparse matrix."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +17,6 @@ from fastgd.kernels.rows import Linear, SparseRows
 from fastgd.kernels.simd import aligned_zeros, padded
 from fastgd.kernels.sparse_steps import sparse_steps
 from fastgd.kernels.updates import Iterate, Update, by_column
-from fastgd.lazy import cached_property
 from fastgd.losses import Loss
 
 if TYPE_CHECKING:

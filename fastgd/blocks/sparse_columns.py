@@ -1,5 +1,6 @@
 """A CSC matrix that is only multiplied, as that takes a tenth as long as turning it into rows."""
 
+from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
@@ -9,7 +10,6 @@ from fastgd.blocks.host import NO_TARGETS
 from fastgd.blocks.sparse import Sparse
 from fastgd.kernels import sparse
 from fastgd.kernels.blas import dots
-from fastgd.lazy import cached_property
 from fastgd.losses import Loss
 
 

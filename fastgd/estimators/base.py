@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +14,6 @@ from fastgd.arrays import Data, as_floats, is_sparse, require_finite
 from fastgd.estimators.checks import checked_rows
 from fastgd.estimators.settings import thread_count
 from fastgd.sources import memory
-
-Self = TypeVar("Self", bound="LinearEstimator")
 
 _PICKLE_VERSION = 2  # release 0.1.0's had no number
 
@@ -48,12 +46,12 @@ class LinearEstimator(BaseEstimator):
         coef = self._dense_coef()
         return [(coef[None] if coef.ndim == 1 else coef, np.asarray(self.intercept_).ravel())]
 
-    def sparsify(self: Self) -> Self:
+    def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix."""
         self.coef_ = sparse.csr_matrix(sparse.csr_array(self._dense_coef()))
         return self
 
-    def densify(self: Self) -> Self:
+    def densify(self) -> Self:
         """Store `coef_` as an array again."""
         self.coef_ = self._dense_coef()
         return self

@@ -19,7 +19,7 @@ from fastgd.estimators.sgd import SGDEstimator
 from fastgd.losses import Logistic
 
 
-def _has_probabilities(model: "SGDClassifier") -> bool:
+def _has_probabilities(model: SGDClassifier) -> bool:
     if model.loss not in ("log_loss", "modified_huber"):
         raise AttributeError(f"probability estimates are not available for loss={model.loss!r}")
     return True
@@ -98,7 +98,7 @@ class SGDClassifier(LinearClassifier, SGDEstimator):
         coef_init: Data = None,
         intercept_init: Data = None,
         sample_weight: Data = None,
-    ) -> "SGDClassifier":
+    ) -> SGDClassifier:
         """Fit from scratch, from the given start or, with `warm_start`, from the last fit."""
 
         def read(X: Matrix, learner: Learner) -> Targets:
@@ -110,7 +110,7 @@ class SGDClassifier(LinearClassifier, SGDEstimator):
 
     def partial_fit(
         self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
-    ) -> "SGDClassifier":
+    ) -> SGDClassifier:
         """Learn from one more chunk of rows. The first call needs all the `classes`.
 
         Under "auto" the model fits all rows seen so far, which should come in random order.

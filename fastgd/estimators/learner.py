@@ -89,7 +89,7 @@ class Learner:
         }
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Data], has_classes: bool) -> "Learner":
+    def from_plain(cls, plain: dict[str, Data], has_classes: bool) -> Learner:
         """Arrays are copied, as they may be mapped read-only, and kernels write to them."""
         learner = cls(plain["parameters"], has_classes)
         for saved in plain["engines"]:

@@ -71,7 +71,7 @@ class LogisticRegression(LinearClassifier):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> "LogisticRegression":
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> LogisticRegression:
         """Fit from scratch or, with `warm_start`, from the last fit."""
         with self._all_or_nothing():
             l2, l1 = self._strengths()

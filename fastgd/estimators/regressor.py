@@ -109,12 +109,12 @@ class SGDRegressor(RegressorMixin, SGDEstimator):
         coef_init: Data = None,
         intercept_init: Data = None,
         sample_weight: Data = None,
-    ) -> "SGDRegressor":
+    ) -> SGDRegressor:
         """Fit from scratch, from the given start or, with `warm_start`, from the last fit."""
         self._fit(X, partial(self._read, y), coef_init, intercept_init, sample_weight)
         return self
 
-    def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> "SGDRegressor":
+    def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> SGDRegressor:
         """Learn from one more chunk of rows.
 
         Under "auto" the model fits all rows seen so far. To follow drift, set `half_life`.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from fastgd.solvers.prior import Shares
 from fastgd.solvers.streams.base import StreamRule
 from fastgd.targets import Target
 
-Parameters: TypeAlias = Mapping[str, Any]
+type Parameters = Mapping[str, Any]
 """An estimator's, by name, as the user set them."""
 
 LOSSES = ("squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive")
@@ -54,7 +54,7 @@ class Settings(NamedTuple):
     """If so, no rate can make the loss grow faster and faster."""
 
     @classmethod
-    def of(cls, given: Parameters, has_classes: bool) -> "Settings":
+    def of(cls, given: Parameters, has_classes: bool) -> Settings:
         if not isinstance(given["power_t"], float | Real) or not math.isfinite(given["power_t"]):
             raise ValueError(f"power_t must be a finite number; got {given['power_t']!r}")
         alpha = (

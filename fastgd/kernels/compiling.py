@@ -5,9 +5,9 @@ import inspect
 import types
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Generic, ParamSpec, TypeVar, cast
+from typing import cast
 
 from numba import config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
@@ -19,10 +19,6 @@ from numba.core.types import Type
 from numba.extending import overload
 
 from fastgd.kernels import threads
-from fastgd.lazy import cached_property
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # Full fastmath would assume away the NaN that tells us the input is bad.
 _ARITHMETIC = {"fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy"}
@@ -30,7 +26,9 @@ _KERNEL = {"nopython": True, "nogil": True, "no_cfunc_wrapper": True, **_ARITHME
 _HELPER = {"forceinline": True, "_nrt": False, **_ARITHMETIC}  # helpers allocate nothing
 
 
-def compiled_as(choose: Callable[..., object]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def compiled_as[**P, R](
+    choose: Callable[..., object],
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """In a kernel, a call of the function runs `choose(*its arguments' types)` instead."""
 
     def register(function: Callable[P, R]) -> Callable[P, R]:
@@ -40,12 +38,12 @@ def compiled_as(choose: Callable[..., object]) -> Callable[[Callable[P, R]], Cal
     return register
 
 
-def inlined(function: Callable[P, R]) -> Callable[P, R]:
+def inlined[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Make a helper callable from kernels. An argument that is None removes its branches."""
     return compiled_as(lambda *_: function)(function)
 
 
-class Kernel(Generic[P, R]):
+class Kernel[**P, R]:
     """A function compiled on first use, once for each kind of arguments."""
 
     def __init__(self, function: Callable[P, R]) -> None:

@@ -5,7 +5,6 @@ It is stored *by rows*, which may have gaps between them; or *by columns*, in Fo
 """
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import numpy as np
 from numba.core.types import Array, Type
@@ -13,11 +12,8 @@ from numba.core.types import Array, Type
 from fastgd.kernels.compiling import compiled_as, inlined
 from fastgd.kernels.quads import Quad
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def by_layout(for_rows: Callable[P, R], for_columns: Callable[P, R]) -> Callable[P, R]:
+def by_layout[**P, R](for_rows: Callable[P, R], for_columns: Callable[P, R]) -> Callable[P, R]:
     """One helper that is either of two, by the layout of its first argument, or of that one's X."""
 
     def either(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -1,6 +1,6 @@
 """The arguments that kernels share. A field that is None removes its branches when compiling."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numba.types import NamedTuple as NamedTupleType
@@ -30,9 +30,6 @@ class SparseRows(NamedTuple):
     offset: np.ndarray | None = None
 
 
-AnyRows = TypeVar("AnyRows", Rows, SparseRows)
-
-
 class Linear(NamedTuple):
     """A row's score is `intercept + coef·(x − centre)`. With several targets each has a row."""
 
@@ -59,7 +56,7 @@ def _choose_of_target(rows: NamedTupleType, _: object) -> object:
 
 
 @compiled_as(_choose_of_target)
-def of_target(rows: AnyRows, k: int) -> AnyRows:
+def of_target[AnyRows: (Rows, SparseRows)](rows: AnyRows, k: int) -> AnyRows:
     """The same rows, with only one of their targets.
 
     Only helpers may call it: it takes no references to its arrays, and a kernel would release some.

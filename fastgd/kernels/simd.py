@@ -358,17 +358,19 @@ def totals(_: object, vectors: types.BaseTuple) -> Intrinsic:
     return emitting(VectorType(vectors.dtype.dtype, count)(vectors), body)
 
 
-def clamp(value: Values, low: Values | float, high: Values | float) -> Values:
+def clamp[Values: (float, np.ndarray)](
+    value: Values, low: Values | float, high: Values | float
+) -> Values:
     """Limit to [low, high]. NaN stays NaN."""
     return np.clip(value, low, high)
 
 
-def sign(value: Values) -> Values:
+def sign[Values: (float, np.ndarray)](value: Values) -> Values:
     """1, 0 or −1."""
     return np.sign(value)
 
 
-def nan_unless_zero(flag: Values, value: Values) -> Values:
+def nan_unless_zero[Values: (float, np.ndarray)](flag: Values, value: Values) -> Values:
     """Lets a sum show a bad input, with no pass to look for one."""
     return np.where(flag == 0, value, np.nan)[()]  # type: ignore[return-value]
 

@@ -8,12 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 import numba
-
-A = TypeVar("A")
-R = TypeVar("R")
 
 _pool_lock = threading.Lock()
 
@@ -41,7 +37,7 @@ def available() -> int:
         try:
             text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
             quota, period = map(int, text.split())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             continue
         if quota > 0:
             return min(limit, math.ceil(quota / period))
@@ -72,7 +68,7 @@ def pool(n_threads: int) -> Iterator[bool]:
         lock.release()
 
 
-def mapped(function: Callable[[A], R], items: Sequence[A], n_threads: int) -> list[R]:
+def mapped[A, R](function: Callable[[A], R], items: Sequence[A], n_threads: int) -> list[R]:
     """On Python threads, for work that lets go of the GIL, as kernels and BLAS do."""
     if min(n_threads, len(items)) <= 1:
         return [function(each) for each in items]

@@ -9,12 +9,12 @@ from abc import ABC, abstractmethod
 from collections import namedtuple
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from fastgd.kernels.elementwise import CompiledLoss, Values
-from fastgd.lazy import cached_property
 
 _PROBE = 1.5  # times the move that would change a slope as asked, if the curvature stayed the same
 _ROUNDING = 1e-15  # of a score or a derivative
@@ -92,7 +92,7 @@ class Loss(ABC):
         """How far each score may have to go, at about its present slope."""
         return score_scale
 
-    def smoothed(self, width: float) -> "Loss":
+    def smoothed(self, width: float) -> Loss:
         """With each corner rounded over `width`; or itself, if it has none.
 
         The result must be a convex function of the score and the width together.

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
 
 from fastgd.errors import DivergenceError
 from fastgd.kernels.blas import dots
-from fastgd.lazy import cached_property
 from fastgd.solvers.problem import Problem
 from fastgd.solvers.state import State
 

@@ -6,12 +6,12 @@ curvature, and the gap is then what Newton's step would gain.
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import count
 
 import numpy as np
 
 from fastgd.errors import DivergenceError
-from fastgd.lazy import cached_property
 from fastgd.schedules import LearningRate, rates_for
 from fastgd.solvers.divergence import RUINED, RUNAWAY, raise_divergence, rate_below, top_curvature
 from fastgd.solvers.function import Function, Quadratic

@@ -74,7 +74,8 @@ class GradientBound:
         gap = (np.einsum("kj,kj,j->k", coef, coef, self._plain) + whitened) / 4
         if problem.loss.is_squared:
             return gap + intercept**2 / 4
-        distance = problem.baseline.score_scale  # the loss may be straight for that far
+        # The loss may be straight for that far.
+        distance: np.ndarray | float = problem.baseline.score_scale
         if problem.loss.has_link:
             distance = np.fmin(distance, np.abs(intercept) / (4 * _LEAST_BEND * problem.curvature))
         return (gap + np.abs(intercept) * distance).sum(keepdims=True)

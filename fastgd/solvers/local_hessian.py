@@ -110,7 +110,7 @@ class LocalHessian:
         if self.gram.condition > _ILL_CONDITIONED:
             self._drop_float32_noise()
 
-    def with_penalty(self, penalty: Penalty) -> "LocalHessian":
+    def with_penalty(self, penalty: Penalty) -> LocalHessian:
         """With no pass, if it was given `of_loss`. Only a new l2 term needs a new factor."""
         rows, old = self.rows.with_penalty(penalty), self.rows.penalty
         if penalty.has_corners == old.has_corners and np.array_equal(penalty.l2, old.l2):

@@ -54,7 +54,7 @@ class Stepper:
     average: np.ndarray | None = None
 
     @classmethod
-    def starting_at(cls, params: np.ndarray) -> "Stepper":
+    def starting_at(cls, params: np.ndarray) -> Stepper:
         return cls(len(params) - 1, *new_iterate(params)[:2])
 
     def result(self, rule: OnlineRule) -> tuple[np.ndarray, float]:

@@ -4,12 +4,13 @@ Each column has a centre and a scale. Some or all of them are also *whitened*: t
 are undone. Curvatures are halves of second derivatives, so the squared error's are covariances.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from fastgd.blocks.moments import Moments, Spread
 from fastgd.kernels.blas import dots, product
 from fastgd.kernels.stream import CONSTANT_SPREAD
-from fastgd.lazy import cached_property
 from fastgd.solvers.lasso import lasso_step
 from fastgd.solvers.problem import Evaluation, Problem, moved
 from fastgd.solvers.whitening import NO_COLUMNS

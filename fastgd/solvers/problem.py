@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from operator import methodcaller
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from fastgd.blocks.base import Block
 from fastgd.blocks.expansion import Expansion
 from fastgd.blocks.moments import Moments, Spread
 from fastgd.kernels.blas import dots
-from fastgd.lazy import cached_property
 from fastgd.losses import Loss, Squared
 from fastgd.losses.base import Baseline
 from fastgd.penalty import Penalty
@@ -27,7 +26,6 @@ _MOST_CANCELLATION = 1e6
 # unless passes are slow: then an error of 1e-12 of y's variance will do.
 _MOST_TERMS = 1e4
 
-T = TypeVar("T")
 
 _TARGET_ROUNDING = 1e-14  # of a score's size: none comes closer, after a sum of many terms
 _VALUE_ROUNDING = 2e-15  # of the terms that cancel in a deviance or a log loss
@@ -44,13 +42,13 @@ class Evaluation(NamedTuple):
     objective: np.ndarray
     gradient: np.ndarray
 
-    def unless(self, is_better: np.ndarray, other: "Evaluation") -> "Evaluation":
+    def unless(self, is_better: np.ndarray, other: Evaluation) -> Evaluation:
         """The other one's values for the targets where it is better, and its own elsewhere."""
         return Evaluation(*by_target(is_better, other, self))
 
 
 class RowSample(NamedTuple):
-    rows: "Problem"
+    rows: Problem
     share: float
 
 
@@ -76,11 +74,11 @@ def moved(params: np.ndarray, centre: np.ndarray | None, side: int) -> np.ndarra
     return params
 
 
-def _of_the_rows(find: Callable[["Problem"], T]) -> "cached_property[T]":
+def _of_the_rows[T](find: Callable[[Problem], T]) -> cached_property[T]:
     """A property that is found once, for problems that differ only in their penalty."""
 
     @wraps(find)
-    def shared(self: "Problem") -> T:
+    def shared(self: Problem) -> T:
         return find(self) if self._original is None else getattr(self._original, find.__name__)
 
     return cached_property(shared)
@@ -104,13 +102,13 @@ class Problem:
         if self.source.n_targets > 1 and not self.loss.is_squared:
             raise ValueError("only the squared loss can fit several targets at once")
 
-    def changed(self, **changes: Any) -> "Problem":
+    def changed(self, **changes: Any) -> Problem:
         """One like it, which keeps its centre and its scales."""
         other = replace(self, **changes)
         other.centre, other.baseline = self.centre, self.baseline
         return other
 
-    def with_loss(self, loss: Loss) -> "Problem":
+    def with_loss(self, loss: Loss) -> Problem:
         """A smoothed form of its own. It keeps the sample too."""
         if loss is self.loss:
             return self
@@ -119,20 +117,20 @@ class Problem:
         other.sample = sample and sample._replace(rows=sample.rows.with_loss(loss))
         return other
 
-    def with_penalty(self, penalty: Penalty) -> "Problem":
+    def with_penalty(self, penalty: Penalty) -> Problem:
         """It keeps all that is known of the rows, and shares what either one learns of them."""
         other = replace(self, penalty=penalty)
         other.known_moments, other._original = self.known_moments, self._original or self
         return other
 
-    def with_blocks(self, change: Callable[[Block], Block]) -> "Problem":
+    def with_blocks(self, change: Callable[[Block], Block]) -> Problem:
         return self.changed(source=self.source.map(change, self.source.n_columns))
 
-    def reduce(self, method: str, *args: object) -> Any:
+    def reduce[T](self, method: str, *args: object) -> Any:
         """One pass, which adds up that method of `Block`."""
         return self.total_of(methodcaller(method, *args))
 
-    def total_of(self, task: Callable[[Block], T]) -> T:
+    def total_of[T](self, task: Callable[[Block], T]) -> T:
         """One pass."""
         self.progress.begin_pass()
         return self.source.reduce(task)
@@ -143,7 +141,7 @@ class Problem:
         return sums
 
     @cached_property
-    def sample(self) -> "RowSample | None":
+    def sample(self) -> RowSample | None:
         """A copy of some of the rows."""
         source = self.source
         if self._original is not None:
@@ -196,7 +194,7 @@ class Problem:
 
     def quadratic_at(
         self, params: np.ndarray, damping: float, scores: slice = slice(None)
-    ) -> "Problem":
+    ) -> Problem:
         """Least squares that has the loss's Hessian there, or a bound on some classes' Hessians."""
         expansion, source = self.expansion(params, None, damping), self.source
         (mean,) = self.mean_of(partial(expansion.summed_steepest, scores))
@@ -342,7 +340,7 @@ class Problem:
         objective = loss + self.penalty_of(params)
         return Estimate(params, loss, objective, objective, objective)
 
-    def with_columns(self, columns: np.ndarray) -> "Problem":
+    def with_columns(self, columns: np.ndarray) -> Problem:
         source = self.source.map(methodcaller("with_columns", columns), len(columns))
         return replace(self, source=source, penalty=self.penalty.of_columns(columns))
 

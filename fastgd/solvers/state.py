@@ -118,7 +118,7 @@ class Estimate(NamedTuple):
     """The gain that the solver expects of its next step: a guess at the gap, and no promise."""
     loss_is_exact: bool = True
 
-    def or_better(self, other: "Estimate") -> "Estimate":
+    def or_better(self, other: Estimate) -> Estimate:
         """The other one's parameters, for targets where they were measured to be better.
 
         A bound on the optimum holds whichever of the two it came from.
@@ -140,7 +140,7 @@ class Epochs(NamedTuple):
     """Without one, the run cannot have converged."""
 
     @classmethod
-    def of(cls, estimate: Estimate) -> "Epochs":
+    def of(cls, estimate: Estimate) -> Epochs:
         return cls(estimate.params[None], estimate.loss[None], estimate)
 
 

@@ -1,10 +1,10 @@
 """The one stopping rule: a run has converged when its gap is within the tolerance."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from fastgd.lazy import cached_property
 from fastgd.losses.robust import RobustLoss
 from fastgd.solvers.local_hessian import can_factor_hessian
 from fastgd.solvers.problem import Problem
@@ -35,7 +35,7 @@ class StoppingRule:
     share: float = 1.0
     """Of the tolerance, that this rule allows."""
 
-    def tightened(self, share: float) -> "StoppingRule":
+    def tightened(self, share: float) -> StoppingRule:
         return replace(self, share=self.share * share)
 
     @cached_property

@@ -6,13 +6,13 @@ still within the rounding of the data is flat: its columns are collinear.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgd.kernels.blas import dots, product, serial_blas
 from fastgd.kernels.tiled import inverse_root
-from fastgd.lazy import cached_property
 
 PRODUCT_ROUNDING = 3e-14  # of a column's spread: what a pass cannot tell from its own rounding
 _FLOAT32_MARGIN = 2  # a direction must vary this many times as much as float32's rounding makes it

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from fastgd.sources.sampling import Sampler
 from fastgd.storage import Json
 from fastgd.tables.columns import Encoding
 from fastgd.targets import Target
-
-T = TypeVar("T")
 
 BATCH_ONLY = (
     'only method="batch" runs on Dask: each smaller step would wait for a round trip to the '
@@ -72,8 +70,8 @@ class Source(ABC):
     """If that pass took them."""
     mean_weight: float | None = None
     """Of the weights as they were given, if any were."""
-    held_out: "Source | None" = None
-    origin: "Source | None" = None
+    held_out: Source | None = None
+    origin: Source | None = None
     """That it is a sample of. Errors must name the rows there."""
     names: tuple[str, ...] | None = None
     target = Target()
@@ -121,10 +119,10 @@ class Source(ABC):
         return fitted if self._fitted is None else self._fitted.with_other_effects(fitted)
 
     @abstractmethod
-    def reduce(self, task: Callable[[Block], T]) -> T:
+    def reduce[T](self, task: Callable[[Block], T]) -> T:
         """Make a pass: run the task on every block, and add up the results in a fixed order."""
 
-    def map(self, change: Callable[[Block], Block], n_columns: int) -> "Source":
+    def map(self, change: Callable[[Block], Block], n_columns: int) -> Source:
         """The same rows, in blocks that have been changed to have `n_columns` columns."""
         return _Mapped(self, change, n_columns)
 
@@ -145,9 +143,9 @@ class _Mapped(Source):
         self.level_groups = source.level_groups if n_columns == source.n_columns else ()
         self._source, self._change, self.n_threads = source, change, source.n_threads
 
-    def reduce(self, task: Callable[[Block], T]) -> T:
+    def reduce[T](self, task: Callable[[Block], T]) -> T:
         return self._source.reduce(partial(_composed, task, self._change))
 
 
-def _composed(task: Callable[[Block], T], change: Callable[[Block], Block], block: Block) -> T:
+def _composed[T](task: Callable[[Block], T], change: Callable[[Block], Block], block: Block) -> T:
     return task(change(block))

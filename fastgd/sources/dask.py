@@ -22,7 +22,7 @@ from fastgd.blocks.samples import Piece
 from fastgd.errors import RowError
 from fastgd.folds import drawn
 from fastgd.sources import learning
-from fastgd.sources.base import BATCH_ONLY, Access, Given, Source, T
+from fastgd.sources.base import BATCH_ONLY, Access, Given, Source
 from fastgd.sources.frames import Roles, counting_all_rows
 from fastgd.sources.memory import (
     as_folds,
@@ -45,7 +45,7 @@ _FAN_IN = 8
 _FIRST_ROWS = 1000
 _CHANGED = "X or y changed between two passes: persist them first"
 
-PartTask = Callable[[Data, dict[str, Data]], T | None]
+type PartTask[T] = Callable[[Data, dict[str, Data]], T | None]
 """It gets a partition of X, and the same rows of y, and of any weights, offsets and folds."""
 Read = Callable[[Data, dict[str, Data]], tuple[Matrix, Beside, np.ndarray | None, dict[str, int]]]
 """From those to the rows to fit, their flags among all rows, and the counts of gaps."""
@@ -63,7 +63,7 @@ class _Rounds:
         self._folds, self.has_weights = (access.n_folds, access.seed), "sample_weight" in vectors
         self._parts, self._is_aligned = as_cut(X, list(vectors.values())), False
 
-    def opening(self, task: PartTask[T]) -> Total[T]:
+    def opening[T](self, task: PartTask[T]) -> Total[T]:
         """The first also shows whether y must be cut again to match X."""
         self._progress.begin_pass()
         total = self.run(task) if self._parts else None
@@ -77,7 +77,7 @@ class _Rounds:
             raise ValueError("X is empty: it has no rows")
         return total
 
-    def run(self, task: PartTask[T]) -> Total[T]:
+    def run[T](self, task: PartTask[T]) -> Total[T]:
         on_part = dask.delayed(partial(_on_part, task, list(self._vectors), *self._folds))
         totals = [on_part(place, part) for place, part in enumerate(self._parts)]
         while len(totals) > 1:  # a fixed tree, so that the answer does not depend on the workers
@@ -99,7 +99,7 @@ class DaskSource(Source):
         target = access.target
         self.target = target.with_labels(census.labels) if target.needs_classes else target
 
-    def reduce(self, task: Callable[[Block], T]) -> T:
+    def reduce[T](self, task: Callable[[Block], T]) -> T:
         on_block = partial(on_rows, task, self.mean_weight, 1)
         total = self._rounds.run(partial(_on_block, on_block, self._read, self.target))
         if total.error and not isinstance(total.error, _Misaligned):
@@ -183,7 +183,7 @@ class _Table:
         return self.rounds.opening(partial(_count, read, self._access.target, is_full, by_fold))
 
 
-def _on_part(
+def _on_part[T](
     task: PartTask[T], names: list[str], n_folds: int, seed: int, place: int, part: tuple[Data, ...]
 ) -> Total[T]:
     n = part[0].shape[0]
@@ -231,7 +231,7 @@ def _encoded(
     return X, beside, rows, parsed.missing(encoding)
 
 
-def _on_block(
+def _on_block[T](
     task: Callable[..., T | None], read: Read, target: Target, part: Data, given: dict[str, Data]
 ) -> T | None:
     X, (y, weights, offset, folds), rows, _ = read(part, given)
@@ -260,7 +260,7 @@ def _count(
     return census
 
 
-def _merge(*totals: Total[T]) -> Total[T]:
+def _merge[T](*totals: Total[T]) -> Total[T]:
     with np.errstate(all="ignore"):
         return sum(totals, Total())
 

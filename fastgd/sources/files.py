@@ -4,7 +4,7 @@ import hashlib
 import pickle
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from functools import partial
+from functools import cached_property, partial
 from itertools import zip_longest
 
 import numpy as np
@@ -14,8 +14,7 @@ from fastgd.blocks.base import Block
 from fastgd.blocks.moments import MAX_MOMENT_ORDER, Moments
 from fastgd.blocks.samples import Piece, Sample
 from fastgd.folds import ByFold
-from fastgd.lazy import cached_property
-from fastgd.sources.base import BATCH_ONLY, Source, T
+from fastgd.sources.base import BATCH_ONLY, Source
 from fastgd.sources.memory import MemorySource, block_of, on_rows
 from fastgd.sources.passes import Gather, Passes, in_order
 from fastgd.sources.sampling import Sampler
@@ -88,7 +87,7 @@ class FileSource(Source):
         (block,) = self._buffers(None, self.n_rows)
         return MemorySource(block)
 
-    def reduce(self, task: Callable[[Block], T]) -> T:
+    def reduce[T](self, task: Callable[[Block], T]) -> T:
         if self._is_small:
             return self._in_memory.reduce(task)
         passes, layout = self._passes, self._layout
@@ -194,7 +193,7 @@ def _piece(layout: Layout, is_held_out: bool, split: Split) -> Piece:
     return layout.piece(*rows)
 
 
-def _on_chunks(
+def _on_chunks[T](
     task: Callable[..., T | None], layout: Layout, is_held_out: bool, splits: list[Split]
 ) -> T | None:
     return task(Sample([_piece(layout, is_held_out, split) for split in splits]).joined())

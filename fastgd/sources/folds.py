@@ -1,6 +1,6 @@
 """A source's folds: what each holds, and the source without each one."""
 
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import accumulate
 from operator import add
 
@@ -9,7 +9,6 @@ import numpy as np
 from fastgd.blocks.folds import moments_by_fold, weights_by_fold, without_fold
 from fastgd.blocks.moments import Moments
 from fastgd.folds import drawn, stratified
-from fastgd.lazy import cached_property
 from fastgd.sources.base import Source
 
 _FOLD_SEED = 1  # beside the user's, so that folds owe nothing to held-out rows or a random start
@@ -36,7 +35,7 @@ class Folds:
             else:
                 block.folds = drawn(block.n_rows, n_folds, [seed, _FOLD_SEED])
 
-    def of(self, source: Source) -> "Folds":
+    def of(self, source: Source) -> Folds:
         """The same folds, of the same rows with other columns."""
         other = Folds(source, 0, 0)
         other.keys = self.keys
@@ -101,4 +100,5 @@ class Folds:
         assert self.source.fold_moments is not None
         own = [self.source.fold_moments[key] for key in self.keys]
         before, after = list(accumulate(own[:-1])), list(accumulate(own[:0:-1]))[::-1]
-        return list(zip([after[0], *map(add, before, after[1:]), before[-1]], own, strict=True))
+        between = map(add, before[:-1], after[1:], strict=True)
+        return list(zip([after[0], *between, before[-1]], own, strict=True))

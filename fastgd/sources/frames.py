@@ -48,7 +48,7 @@ class Roles(NamedTuple):
     takes_labels: bool
 
     @classmethod
-    def of(cls, scan: Scan, frame: Frame, given: Given, access: Access) -> "Roles":
+    def of(cls, scan: Scan, frame: Frame, given: Given, access: Access) -> Roles:
         fitted, takes_labels, y = access.encoding, access.target.takes_labels, given.y
         if scan.target is not None and y is not None:
             raise ValueError("the target is named in scan(), so y must be left out")

@@ -31,7 +31,7 @@ from fastgd.coded import CodedMatrix
 from fastgd.errors import RowError, needs_extra
 from fastgd.folds import keys_of
 from fastgd.scattered import ScatteredMatrix, lies_apart
-from fastgd.sources.base import Access, Given, Source, T
+from fastgd.sources.base import Access, Given, Source
 from fastgd.sources.sampling import Sampler
 from fastgd.sources.totals import Census
 from fastgd.tables.reading import Reading
@@ -50,7 +50,7 @@ class MemorySource(Source):
         self.block, self.n_values, self.moments_cost = block, block.n_values, block.moments_cost
         self.n_threads, self.level_groups = block.n_threads, block.level_groups
 
-    def reduce(self, task: Callable[[Block], T]) -> T:
+    def reduce[T](self, task: Callable[[Block], T]) -> T:
         return task(self.block)
 
     def map(self, change: Callable[[Block], Block], n_columns: int) -> Source:
@@ -125,7 +125,7 @@ def predict(block: Block, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray
 
 def checked_matrix(
     X: Data, n_threads: int = 1, only_sums: bool = False
-) -> "Matrix | ScatteredMatrix":
+) -> Matrix | ScatteredMatrix:
     """An array of floats, or a matrix from `canonical_csr`."""
     if isinstance(X, ScatteredMatrix):
         return X
@@ -134,7 +134,7 @@ def checked_matrix(
 
 
 def block_of(
-    X: "Matrix | CodedMatrix | ScatteredMatrix",
+    X: Matrix | CodedMatrix | ScatteredMatrix,
     Y: np.ndarray | None,
     weights: np.ndarray | None,
     n_threads: int,
@@ -220,7 +220,7 @@ def hold_out(block: HostBlock, share: float, seed: int) -> MemorySource:
     return source
 
 
-def on_rows(
+def on_rows[T](
     task: Callable[[Block], T], mean_weight: float | None, n_threads: int, piece: Piece
 ) -> T | None:
     """A task's result on one chunk of a larger source. None if nothing has weight."""

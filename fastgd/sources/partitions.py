@@ -78,7 +78,7 @@ def recut(X: Data, vectors: dict[str, Data]) -> list[Delayed]:
     everything = [X, *vectors.values()]
     parts = [_partitions(each) for each in everything]
     _zipped(parts)  # refuses an unknown order before any work is done
-    wanted, *lengths = dask.compute(*map(_lengths, everything, parts))
+    wanted, *lengths = dask.compute(*map(_lengths, everything, parts, strict=True))
     for i, (name, own) in enumerate(zip(vectors, lengths, strict=True), 1):
         if sum(own) != sum(wanted):
             raise ValueError(f"X has {sum(wanted)} rows but {name} has {sum(own)}")

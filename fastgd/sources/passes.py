@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastgd.errors import RowError, needs_extra
-from fastgd.sources.base import Access, T
+from fastgd.sources.base import Access
 from fastgd.sources.journal import Pass
 from fastgd.sources.spool import Spool
 from fastgd.sources.totals import Total
@@ -23,17 +23,17 @@ from fastgd.tables.rows import Parsed
 if TYPE_CHECKING:
     import distributed
 
-ChunkTask = Callable[[File, Chunk], Total[T]]
+type ChunkTask[T] = Callable[[File, Chunk], Total[T]]
 Parser = Callable[[File, Chunk], tuple[Parsed, Labels]]
 Splitter = Callable[[File, Chunk], Split]
-Piece = tuple[float, Total[T]]
+type Piece[T] = tuple[float, Total[T]]
 """Some chunks' size in bytes on disk, and their total."""
 
 _MAX_READERS = 4  # each holds a chunk in memory, and polars has threads of its own
 _PARTS_A_TASK = 8
 
 
-def in_order(jobs: Iterable[Callable[[], T]], n_threads: int) -> Iterator[T]:
+def in_order[T](jobs: Iterable[Callable[[], T]], n_threads: int) -> Iterator[T]:
     """Run jobs on threads, only a few ahead of the caller."""
     n_threads = min(n_threads, _MAX_READERS)
     with ThreadPoolExecutor(n_threads) as pool:
@@ -47,7 +47,7 @@ def in_order(jobs: Iterable[Callable[[], T]], n_threads: int) -> Iterator[T]:
 
 
 @dataclass(frozen=True)
-class Gather(Generic[T]):
+class Gather[T]:
     """Work on encoded chunks. They wait for each other until they have that many rows."""
 
     n_rows: int
@@ -65,7 +65,7 @@ class Passes:
         self._encoded: Spool[Split] | None = None
         self._n_chunks: dict[File, int] = {}
 
-    def run_on_splits(
+    def run_on_splits[T](
         self,
         name: str,
         layout: Layout,
@@ -81,7 +81,7 @@ class Passes:
             name, layout.request, partial(_on_split, gather.work, split), n_readers, check
         )
 
-    def run(
+    def run[T](
         self,
         name: str,
         request: Request,
@@ -125,7 +125,7 @@ class Passes:
         self.access.progress.read(self.megabytes, self.megabytes, total.n_rows)
         return total
 
-    def _pieces(
+    def _pieces[T](
         self, file: File, request: Request, task: ChunkTask[T], n_readers: int, skip: int
     ) -> Iterator[Piece[T]]:
         with file.reading():
@@ -178,14 +178,14 @@ def _split(parse: Parser, layout: Layout, file: File, chunk: Chunk) -> Split:
     return layout.split(*parse(file, chunk))
 
 
-def _on_split(
+def _on_split[T](
     work: Callable[[list[Split]], T | None], splitter: Splitter, file: File, chunk: Chunk
 ) -> Total[T]:
     split = splitter(file, chunk)
     return Total(split.n_rows, work([split]))
 
 
-def _total(file: File, chunks: Iterable[Chunk], task: ChunkTask[T]) -> Piece[T]:
+def _total[T](file: File, chunks: Iterable[Chunk], task: ChunkTask[T]) -> Piece[T]:
     size, total = 0.0, Total[T]()
     for chunk in chunks:
         try:
@@ -196,7 +196,7 @@ def _total(file: File, chunks: Iterable[Chunk], task: ChunkTask[T]) -> Piece[T]:
     return size, total
 
 
-def _total_parts(
+def _total_parts[T](
     parts: Sequence[Part], file: File, request: Request, task: ChunkTask[T]
 ) -> Piece[T]:
     return _total(file, (c for part in parts for c in file.read_part(part, request)), task)
@@ -214,7 +214,7 @@ class _Cluster:
         self._task: object = None
         self._futures: dict[File, list[distributed.Future]] = {}
 
-    def futures(
+    def futures[T](
         self, file: File, request: Request, task: ChunkTask[T]
     ) -> "list[distributed.Future]":
         """The first call for a task submits it for every file, so that all workers are busy."""

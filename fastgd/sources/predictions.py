@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,8 +12,6 @@ import numpy as np
 from fastgd.arrays import Data, require_fitted_columns
 from fastgd.errors import RowError, bad_value, needs_extra, scan_option
 from fastgd.kernels import threads
-from fastgd.lazy import cached_property
-from fastgd.sources.base import T
 from fastgd.sources.memory import block_of
 from fastgd.tables import objects
 from fastgd.tables.columns import Column, Encoding
@@ -156,7 +154,7 @@ class Predictor:
         names = [0 if y is None else y, *[weight] * (weight is not None)]
         return self._chunks(scan, names, partial(rows_to_judge, target, self._reading))
 
-    def _chunks(
+    def _chunks[T](
         self,
         scan: Scan,
         keep: Sequence[Name],

@@ -7,11 +7,9 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from itertools import accumulate
-from typing import Generic, NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn
 
 from fastgd.tables.formats import Chunk, File
-
-T = TypeVar("T")
 
 _MOST_OF_FREE_SPACE = 0.5
 _ALIGNMENT = 64  # of each array, for vector loads
@@ -24,7 +22,7 @@ class _Record(NamedTuple):
     """Of each array, and then of the pickle that holds them."""
 
 
-class Spool(Generic[T]):
+class Spool[T]:
     """A temporary file that has no name, so not even a crash leaves it behind.
 
     It only saves time: chunks that do not fit are made again.
@@ -74,12 +72,9 @@ class Spool(Generic[T]):
 
     def _read(self, record: _Record) -> T:
         """Mapped afresh each time, so that pages already read do not stay resident."""
-        offsets, options = _offsets(record.sizes), {"access": mmap.ACCESS_READ}
-        data = memoryview(
-            mmap.mmap(
-                self._file.fileno(), offsets[-2] + record.sizes[-1], offset=record.start, **options
-            )
-        )
+        offsets = _offsets(record.sizes)
+        size, file = offsets[-2] + record.sizes[-1], self._file.fileno()
+        data = memoryview(mmap.mmap(file, size, offset=record.start, access=mmap.ACCESS_READ))
         *arrays, skeleton = (
             data[at : at + n] for at, n in zip(offsets, record.sizes, strict=False)
         )

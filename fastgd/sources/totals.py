@@ -1,7 +1,7 @@
 """What a pass adds up. Chunks of rows can be totalled anywhere, and then merged in order."""
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,18 +10,16 @@ from fastgd.errors import RowError
 from fastgd.folds import ByFold
 from fastgd.targets import Label
 
-T = TypeVar("T")
-
 
 @dataclass
-class Total(Generic[T]):
+class Total[T]:
     """A task's result over some rows, or its first error. `+` appends later rows."""
 
     n_rows: int = 0
     value: T | None = None
     error: RowError | None = None
 
-    def __add__(self, other: "Total[T]") -> "Total[T]":
+    def __add__(self, other: Total[T]) -> Total[T]:
         error = self.error or (other.error and other.error.shifted(self.n_rows))
         return Total(self.n_rows + other.n_rows, add(self.value, other.value), error)
 
@@ -44,7 +42,7 @@ class Census:
     """Of sparse rows, which do not state their width."""
     by_fold: dict[float, Moments] | None = None
 
-    def __add__(self, other: "Census") -> "Census":
+    def __add__(self, other: Census) -> Census:
         """Its own sets of levels grow in place, as there may be millions."""
         for name, seen in other.levels.items():
             self.levels.setdefault(name, set()).update(seen)

@@ -6,13 +6,13 @@ These classes are part of the saved form of a model. Their defaults are what ver
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import accumulate, chain
+from functools import cached_property
+from itertools import accumulate, chain, pairwise, starmap
 from operator import attrgetter
 from typing import Literal
 
 import numpy as np
 
-from fastgd.lazy import cached_property
 from fastgd.storage import Json
 from fastgd.tables.levels import MISSING_LEVEL, UNSEEN, level_of
 
@@ -43,7 +43,7 @@ class Column:
         plain["levels"], plain["shares"] = list(self.levels), list(self.shares)
         return plain
 
-    def with_mean(self, mean: float) -> "Column":
+    def with_mean(self, mean: float) -> Column:
         """For numbers or dates. It is many times quicker than `replace`."""
         return Column(
             self.name, self.kind, self.day_format, (), (), mean, self.has_flag, self.first_year
@@ -95,7 +95,7 @@ class Encoding:
     missing: Missing = "drop"
 
     @classmethod
-    def from_json(cls, saved: dict[str, Json]) -> "Encoding":
+    def from_json(cls, saved: dict[str, Json]) -> Encoding:
         return replace(cls(**saved), columns=[Column(**each) for each in saved["columns"]])
 
     def as_json(self) -> dict[str, Json]:
@@ -111,8 +111,8 @@ class Encoding:
     @cached_property
     def spans(self) -> list[tuple[Column, slice]]:
         """Each column, with its features."""
-        stops = list(accumulate(column.n_features for column in self.columns))
-        return list(zip(self.columns, map(slice, [0, *stops], stops), strict=False))
+        edges = accumulate((column.n_features for column in self.columns), initial=0)
+        return list(zip(self.columns, starmap(slice, pairwise(edges)), strict=True))
 
     @cached_property
     def texts(self) -> list[tuple[Column, slice]]:
@@ -157,7 +157,7 @@ class Encoding:
         return tuple(names)
 
     @cached_property
-    def with_other_levels(self) -> "Encoding":
+    def with_other_levels(self) -> Encoding:
         """For new rows: each text column has a last level, for those that were never seen."""
         columns = [
             replace(c, levels=[*c.levels, _OTHER_LEVEL]) if c.kind == "text" else c

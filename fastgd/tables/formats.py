@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -16,7 +16,7 @@ from fastgd.tables.names import Header
 from fastgd.tables.polars_frames import PolarsFrame
 from fastgd.tables.reading import Reading
 
-Part: TypeAlias = Any
+type Part = Any
 """Names a piece of a file that can be read on its own. Only its file knows what it means."""
 
 _DAMAGE = (
@@ -36,7 +36,7 @@ class Request(NamedTuple):
     """Whether text such as NA must stay as it is written."""
 
     @classmethod
-    def of(cls, columns: Sequence[Column], reading: Reading) -> "Request":
+    def of(cls, columns: Sequence[Column], reading: Reading) -> Request:
         numbers, texts = (
             {c.name for c in columns if c.kind == kind} for kind in ("number", "text")
         )
@@ -44,7 +44,7 @@ class Request(NamedTuple):
         has_own = any(not markers <= c.gaps_among(reading.markers) for c in columns if c.levels)
         return cls([column.name for column in columns], numbers, texts, keep_markers=has_own)
 
-    def keeping(self, names: Sequence[str]) -> "Request":
+    def keeping(self, names: Sequence[str]) -> Request:
         """With those columns too, as they are written."""
         return self._replace(
             names=list(dict.fromkeys([*self.names, *names])),

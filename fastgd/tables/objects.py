@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal
@@ -82,7 +82,7 @@ def as_number(value: Any, column: Column) -> float | None:
         return value / _DAY if isinstance(value, timedelta) else None
     value = value.to_timestamp() if hasattr(value, "to_timestamp") else value
     if isinstance(value, datetime):
-        epoch = _EPOCH if value.tzinfo is None else _EPOCH.replace(tzinfo=timezone.utc)
+        epoch = _EPOCH if value.tzinfo is None else _EPOCH.replace(tzinfo=UTC)
         return (value - epoch) / _DAY
     if isinstance(value, date):
         return float(value.toordinal() - _EPOCH.toordinal())

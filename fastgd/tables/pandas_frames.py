@@ -1,13 +1,13 @@
 """pandas dataframes."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from fastgd.arrays import Data, as_floats, column_names
 from fastgd.errors import RowError
-from fastgd.lazy import cached_property
 from fastgd.scattered import ScatteredMatrix, is_worth_leaving_apart
 from fastgd.tables import objects
 from fastgd.tables.columns import Column
@@ -70,7 +70,7 @@ class PandasFrame(Frame):
             return values.codes, values.categories
         try:
             return series.factorize()
-        except (TypeError, NotImplementedError):
+        except TypeError, NotImplementedError:
             raise unreadable(name, "lists or other nested values") from None
 
     def in_place(self, names: Sequence[str]) -> np.ndarray | ScatteredMatrix | None:

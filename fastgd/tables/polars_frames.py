@@ -1,12 +1,12 @@
 """polars dataframes. Arrow tables, and every chunk of a file, are read as these."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from fastgd.forks import require_live_polars
-from fastgd.lazy import cached_property
 from fastgd.scattered import ScatteredMatrix, is_worth_leaving_apart
 from fastgd.tables import objects, values
 from fastgd.tables.columns import Column

@@ -31,7 +31,7 @@ class Reading:
         if self.first_year is not None and self.first_year not in range(1000, 9900):
             raise ValueError(f"first_year must be a year, such as 1950; got {self.first_year!r}")
 
-    def also(self, markers: Sequence[str]) -> "Reading":
+    def also(self, markers: Sequence[str]) -> Reading:
         return replace(self, na=(*self.na, *markers)) if markers else self
 
     @property

@@ -18,7 +18,7 @@ class Beside(NamedTuple):
     offset: np.ndarray | None
     folds: np.ndarray | None = None
 
-    def of(self, rows: np.ndarray | None) -> "Beside":
+    def of(self, rows: np.ndarray | None) -> Beside:
         return self if rows is None else Beside(*(a if a is None else a[rows] for a in self))  # type: ignore[arg-type]
 
 

@@ -5,15 +5,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import get_args
 
 from fastgd.arrays import Data, frame_library, is_dask
 from fastgd.tables.columns import Missing
 from fastgd.tables.names import Header, Name
 from fastgd.tables.paths import Paths, find_files
 from fastgd.tables.reading import Reading
-
-_Value = TypeVar("_Value", bound=str | float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,5 +135,5 @@ def scan(
     return Scan((), paths, *columns, missing, reading)
 
 
-def _several(values: _Value | Sequence[_Value]) -> tuple[_Value, ...]:
+def _several[Value: str | float](values: Value | Sequence[Value]) -> tuple[Value, ...]:
     return (values,) if isinstance(values, str | int | float) else tuple(values)

@@ -4,6 +4,8 @@ What solvers work out row by row in NumPy, such as curvatures, needs a value for
 host. On a tall table that is done for a sample, which stays on the GPU.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from fastgd.arrays import checked_weights, require_finite
@@ -18,7 +20,6 @@ from fastgd.kernels.cuda.gradient import Model, Rule
 from fastgd.kernels.cuda.runtime import IS_SIMULATED, SIDE, DeviceArray
 from fastgd.kernels.cuda.tiles import Rows, Tiling
 from fastgd.kernels.updates import Iterate, Update, by_column
-from fastgd.lazy import cached_property
 from fastgd.losses import Loss, Squared
 
 _STEPS_A_CALL = 2**13
@@ -54,7 +55,7 @@ class CudaBlock(Block):
     def offset(self) -> np.ndarray | None:  # type: ignore[override]
         return self._on_host(self._rows.offset)[None] if self._rows.offset.size else None
 
-    def with_weights(self, weights: np.ndarray | None) -> "CudaBlock":
+    def with_weights(self, weights: np.ndarray | None) -> CudaBlock:
         own = self.device.nothing if weights is None else self.device.upload(weights)
         heaviest = 0 if weights is None else int(weights.argmax())
         other = CudaBlock(self.device, self._rows._replace(weights=own), 1.0, heaviest)
@@ -174,7 +175,7 @@ class CudaBlock(Block):
         y = np.zeros(len(rows)) if y is None else y
         return y[None], weights, None if offset is None else offset[None]
 
-    def sample_in_place(self, share: float) -> "CudaBlock":
+    def sample_in_place(self, share: float) -> CudaBlock:
         rows = evenly_spread(self.n_rows, self.weights, share)
         heaviest = 0 if self.weights is None else int(self.weights[rows].argmax())
         unit = 1.0 if self.weights is None else share * self.n_rows / len(rows)

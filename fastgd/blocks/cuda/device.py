@@ -94,7 +94,7 @@ class Device:
         return max(1, min(self.n_blocks, -(-n_threads // THREADS)))
 
 
-def _stream_of(X: Data) -> "cuda.cudadrv.driver.Stream":
+def _stream_of(X: Data) -> cuda.cudadrv.driver.Stream:
     """PyTorch does not name its stream in the array interface, as CuPy does."""
     if IS_SIMULATED:
         return cuda.stream()

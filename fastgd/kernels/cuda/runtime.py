@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numba_cuda  # noqa: F401  (without it, Numba's own older `cuda` would be imported)
 import numpy as np
@@ -16,8 +16,7 @@ from fastgd.kernels.compiling import source_of
 
 __all__ = ["cuda"]
 
-F = TypeVar("F", bound=Callable[..., Any])
-DeviceArray: TypeAlias = Any
+type DeviceArray = Any
 """An array on the GPU. The simulator and the driver have no class in common for it."""
 
 IS_SIMULATED = bool(config.ENABLE_CUDASIM)
@@ -30,7 +29,7 @@ uint32: Callable[[Any], Any] = np.uint32
 uint64: Callable[[Any], Any] = np.uint64
 
 
-def on_device(function: F) -> F:
+def on_device[F: Callable[..., Any]](function: F) -> F:
     """A helper for kernels."""
     return cuda.jit(device=True)(function)
 

@@ -50,7 +50,7 @@ class Tiling(NamedTuple):
     is_run: bool
 
     @classmethod
-    def of(cls, X: DeviceArray, is_gathered: bool, most_rows: int) -> "Tiling":
+    def of(cls, X: DeviceArray, is_gathered: bool, most_rows: int) -> Tiling:
         (_, d), size, (down, across) = X.shape, X.dtype.itemsize, X.strides
         room, pitch = (TILE_BYTES - CHUNK_BYTES) // size, down // size
         is_run = (across == size or d == 1) and down % size == 0 and d <= pitch <= min(2 * d, room)

@@ -39,7 +39,7 @@ def absorbed_groups(problem: Problem) -> list[slice]:
             f"{problem.loss.n_scores * source.n_columns:,}. More must be levels of text, beside "
             f"at most {room:,} numbers, with an intercept and at most two classes"
         )
-    return groups[int((sizes.cumsum() <= min(_KEPT_LEVELS, room - n_numbers)).sum()) :]
+    return groups[int((sizes.cumsum() <= min(_KEPT_LEVELS, int(room - n_numbers))).sum()) :]
 
 
 class Absorbed:

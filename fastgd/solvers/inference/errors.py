@@ -1,6 +1,6 @@
 """Standard errors at the optimum, which the same pass also finds more exactly."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from fastgd.blocks.expansion import DualTest, Expansion
 from fastgd.blocks.information import Expected, Information, Survey
 from fastgd.kernels.blas import dots, product
-from fastgd.lazy import cached_property
 from fastgd.losses import Gamma, Logistic, Loss, Poisson, Softmax, Squared, Tweedie
 from fastgd.solvers.inference.absorbed import Absorbed
 from fastgd.solvers.inference.inverse import Inverse, factored, inverse_of

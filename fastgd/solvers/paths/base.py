@@ -53,7 +53,7 @@ class Stretch(NamedTuple):
     losses: np.ndarray
 
     @classmethod
-    def of(cls, fits: Sequence[Sequence[np.ndarray] | np.ndarray]) -> "Stretch":
+    def of(cls, fits: Sequence[Sequence[np.ndarray] | np.ndarray]) -> Stretch:
         """From each fold's losses and then the parameters, as far as all of them have got."""
         count = min(map(len, fits))
         losses = np.array([each[:count] for each in fits[:-1]]).reshape(len(fits) - 1, count)

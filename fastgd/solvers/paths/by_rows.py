@@ -86,7 +86,7 @@ class RidgeByRows(RowSpace):
             return Stretch.of([[]] * len(self._fits))
         with serial_blas(max(len(values), n := self._block.n_rows)):
             *folds, whole = (fit.solve(values, n) for fit in self._fits)
-            losses = list(map(self._held_out_losses, folds, self._held_out))
+            losses = list(map(self._held_out_losses, folds, self._held_out[:-1], strict=True))
         return Stretch.of([*losses, self._params(*whole)])
 
     def _held_out_losses(

@@ -37,7 +37,7 @@ class _Place(NamedTuple):
 class Continuation:
     """The guide must be asked for each value first."""
 
-    def __init__(self, guide: "Continuation | None") -> None:
+    def __init__(self, guide: Continuation | None) -> None:
         self._guide, self._earlier = guide, deque[_Place](maxlen=_ORDER)
         self._own: LocalHessian | None = None
         self._objective, self._latest = np.array([np.inf]), np.zeros(())

@@ -57,7 +57,7 @@ class WideLasso(Follower):
         pulls = self._pulls(fitted * errors)
         with np.errstate(all="ignore"):
             pulls /= self._terms.direction
-        self._fits = list(map(_Fit, fitted, held_out, np.nan_to_num(pulls)))
+        self._fits = list(map(_Fit, fitted, held_out, np.nan_to_num(pulls), strict=True))
 
     def _middle(self, means: np.ndarray) -> np.ndarray:
         return means * self.problem.fit_intercept

@@ -56,7 +56,7 @@ class MomentStream(Stream):
     """Of the columns, for classes. Rows that are surely right weigh nothing in `covariance`."""
 
     @classmethod
-    def starting_at(cls, params: np.ndarray, anchor: np.ndarray | None) -> "MomentStream":
+    def starting_at(cls, params: np.ndarray, anchor: np.ndarray | None) -> MomentStream:
         d = len(params) - 1
         mean, covariance = np.zeros(d + 1), np.zeros((d + 1, d))
         return cls(params, anchor, mean=mean, covariance=covariance, stored=np.zeros(d), early=[])
