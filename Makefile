@@ -59,10 +59,11 @@ bench-smoke: .venv/dev.stamp  ## Check that every benchmark runs
 gate: .venv/dev.stamp  ## Fail if fits take more passes, memory or kernels
 	$(BIN)/python -m benchmarks.gate
 
-# adelie and Snap ML have no build for a later Python, and adelie needs NumPy 1.
+# adelie and Snap ML have no build for a later Python. The bounds are adelie's and intelex's.
 .venv/older/ready:
 	$(OLDER_PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet adelie==1.1.52 snapml==1.17.2 "numpy<2"
+	$(@D)/bin/python -m pip install --quiet adelie==1.1.52 snapml==1.17.2 scikit-learn-intelex \
+		"numpy<2" "scikit-learn<1.10"
 	touch $@
 
 peers: .venv/peers.stamp .venv/older/ready  ## Time other libraries, and rewrite docs/performance.md

@@ -151,7 +151,7 @@ def _other_losses():
     for name, size, peers in (
         ("l2", 2.5e-6, ["newton-cg", "lbfgs", "liblinear", "Snap ML"]),
         ("l2", 2.5e-7, ["newton-cg", "liblinear", "Snap ML"]),
-        ("l1", 5e-6, ["liblinear"]),
+        ("l1", 5e-6, ["liblinear", "newton-cd"]),
     ):
         options = {"make": data.tf_idf, "group": "sparse logistic", name: size}
         yield case("logistic", 200_000, 200_000, peers, f"{name}={size:g}", **options)

@@ -47,9 +47,9 @@ def logistic_cv(X, y):
     from sklearn.linear_model import LogisticRegressionCV
     from sklearn.model_selection import PredefinedSplit
 
-    strengths = 1 / (2 * 0.8 * len(y) * _values(X, y, loss="logistic", penalty="l2"))
-    options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
-    model = LogisticRegressionCV(Cs=strengths, cv=PredefinedSplit(_folds(y)), **options)
+    strengths = 2 * 0.8 * len(y) * _values(X, y, loss="logistic", penalty="l2")
+    folds = PredefinedSplit(_folds(y))
+    model = LogisticRegressionCV(alphas=strengths, cv=folds, scoring="neg_log_loss")
     Z = _standardised(X)
     return lambda: -model.fit(Z, y).scores_.mean(axis=0).max()
 

@@ -49,11 +49,13 @@ def _wide():
     yield lasso(data.sparse, 2000, 1000, 0.01, "sparse", libraries=everyone[::2])
     classes = partial(data.drawn, data.few_effects, "logistic")
     for n, d in ((200, 5000), (1000, 1000), (2000, 10_000), (5000, 500)):
-        yield lasso(classes, n, d, 0.015, "logistic", loss="logistic")
+        yield lasso(classes, n, d, 0.015, "logistic", loss="logistic", libraries=everyone[::2])
     words = partial(data.drawn, data.sparse, "logistic")
-    yield lasso(words, 2000, 1000, 1e-3, "sparse", "logistic", loss="logistic")
+    yield lasso(
+        words, 2000, 1000, 1e-3, "sparse", "logistic", loss="logistic", libraries=everyone[::2]
+    )
     counts = partial(data.drawn, data.few_effects, "poisson")
-    yield lasso(counts, 1000, 1000, 0.05, "poisson", loss="poisson")
+    yield lasso(counts, 1000, 1000, 0.05, "poisson", loss="poisson", libraries=everyone[::2])
     for n, d in ((100, 1000), (400, 400), (2000, 100)):
         yield lasso(data.few_effects, n, d, 0.05, "huber", loss="huber")
     contenders = {"fastgd": partial(run.solve, lower=0), "nnls": shapes.non_negative}
@@ -68,7 +70,7 @@ def _with_l2():
         else:
             name, options, solvers = (
                 "LogisticRegression",
-                {"C": 0.5 / rows_worth},
+                {"alpha": 2 * rows_worth},
                 ["lbfgs", "newton-cg"],
             )
         contenders = {

@@ -14,7 +14,7 @@ from benchmarks import older_peers
 
 _TOLERANCES = [10.0**-digits for digits in range(2, 11)]
 _PATIENCE = 20  # seconds. A peer that is this slow, and not there yet, is timed where it is.
-_NO_PENALTY = 1e10  # as C, for those that cannot turn it off
+_NO_PENALTY = 1e-10  # as alpha, for those that cannot turn it off
 _FREE_INTERCEPT = 10.0  # liblinear penalises its intercept, but less when it is scaled up
 
 
@@ -73,33 +73,31 @@ def _solver(name, Z, y, loss, l2, l1):
             return params[1:], params[0]
 
         return fit_with_statsmodels
-    C = 1 / (len(y) * (2 * l2 + l1)) if l2 or l1 else _NO_PENALTY
+    alpha = len(y) * (2 * l2 + l1)
     if name == "Snap ML":
-        options = {"dual": C < _NO_PENALTY, "regularizer": max(1 / C, 1e-4)}
+        options = {"dual": alpha > 0, "regularizer": max(alpha, 1e-4)}
         return older_peers.remote(older_peers.snap_ml, Z, y, options)
+    if name == "intelex":
+        return older_peers.remote(older_peers.intelex, Z, y, {"C": 1 / (alpha or _NO_PENALTY)})
 
     def fit(tol):
-        model = _estimator(name, loss, C, l1 > 0, tol).fit(Z, y)
+        model = _estimator(name, loss, alpha, l1 > 0, tol).fit(Z, y)
         return model.coef_, model.intercept_
 
     return fit
 
 
-def _estimator(name, loss, C, is_l1, tol):
+def _estimator(name, loss, alpha, is_l1, tol):
     if name == "glum":
         from glum import GeneralizedLinearRegressor
 
         family = "binomial" if loss == "logistic" else loss
         return GeneralizedLinearRegressor(family=family, alpha=0, gradient_tol=tol)
-    if name == "intelex":
-        from sklearnex.linear_model import LogisticRegression as Accelerated
-
-        return Accelerated(C=C, tol=tol, max_iter=1000)
     from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
     options = {"solver": name, "tol": tol, "max_iter": 1000}
     if loss == "poisson":
         return PoissonRegressor(alpha=0, **options)
-    return LogisticRegression(
-        C=C, l1_ratio=float(is_l1), intercept_scaling=_FREE_INTERCEPT, **options
-    )
+    if name == "liblinear":
+        alpha, options = alpha or _NO_PENALTY, options | {"intercept_scaling": _FREE_INTERCEPT}
+    return LogisticRegression(alpha=alpha, l1_ratio=float(is_l1), **options)

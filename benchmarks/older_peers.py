@@ -1,4 +1,4 @@
-"""Peers that have no build for today's Python. They run in an environment of their own.
+"""Peers that need an older Python, NumPy or scikit-learn, and so an environment of their own.
 
 That process runs this file. It is sent the data once, and then the arguments of each timed call.
 """
@@ -33,6 +33,16 @@ def snap_ml(X, y, options):
     def fit(tol):
         model = snapml.LogisticRegression(fit_intercept=True, n_jobs=2, tol=tol, **options)
         model.fit(X, y)
+        return model.coef_, model.intercept_
+
+    return fit
+
+
+def intelex(X, y, options):
+    from sklearnex.linear_model import LogisticRegression
+
+    def fit(tol):
+        model = LogisticRegression(tol=tol, max_iter=1000, **options).fit(X, y)
         return model.coef_, model.intercept_
 
     return fit

@@ -10,6 +10,7 @@ import fastgd
 
 _LASSO_TOLS = {"skglm": 1e-6, "celer": 1e-8, "sklearn.linear_model": 1e-6}
 """The loosest with which each ends within 1e-7 of the optimum, on the benchmarks' tables."""
+_NEWTON_CD_TOL = 1e-4  # likewise
 
 
 def lasso(X, y, l1, library, loss="squared"):
@@ -18,6 +19,10 @@ def lasso(X, y, l1, library, loss="squared"):
     module, options = import_module(library), {"tol": _LASSO_TOLS[library], "max_iter": 100_000}
     if loss == "squared":
         model = module.Lasso(alpha=l1 / 2, **options)
+    elif library != "skglm":
+        kind = module.LogisticRegression if loss == "logistic" else module.PoissonRegressor
+        alpha = l1 * X.shape[0] if loss == "logistic" else l1 / 2
+        model = kind(alpha=alpha, l1_ratio=1, solver="newton-cd", tol=_NEWTON_CD_TOL)
     elif loss == "logistic":
         model = module.SparseLogisticRegression(alpha=l1, **options)
     else:

@@ -1,4 +1,5 @@
 import ast
+import inspect
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -74,3 +75,13 @@ def test_the_reference_uses_no_kernel():
         for name in imported_names(module)
         if "kernels" in name or "numba" in name
     ]
+
+
+def test_public_signatures_can_be_inspected():
+    """Annotations are evaluated then, so each name in them must exist."""
+    public = [getattr(fastgd, name) for name in (*fastgd.__all__, *fastgd._OPTIONAL)]
+    members = [member for each in public for member in vars(each).values()]
+    functions = [each for each in public + members if inspect.isfunction(each)]
+    assert {fastgd.solve, fastgd.Fit.predict, fastgd.SGDRegressor.fit} <= set(functions)
+    for function in functions:
+        inspect.signature(function)

@@ -79,14 +79,13 @@ def test_the_curve_is_logistic_regression_cvs(n_classes):
     y = np.digitize(y, np.quantile(y, np.arange(1, n_classes) / n_classes))
     path = penalty_path(X, y, loss="logistic", penalty="l2", folds=folds, standardize=False)
     theirs = LogisticRegressionCV(
-        Cs=1 / (2 * 400 * path.values),
+        alphas=2 * 400 * path.values,
         cv=PredefinedSplit(folds),
         scoring="neg_log_loss",
         solver="newton-cholesky",
         tol=1e-12,
     ).fit(X, y)
-    scores = theirs.scores_[1] if isinstance(theirs.scores_, dict) else theirs.scores_[:, 0]
-    np.testing.assert_allclose(path.cv_loss, -scores.mean(axis=0), rtol=3e-6)
+    np.testing.assert_allclose(path.cv_loss, -theirs.scores_[:, 0].mean(axis=0), rtol=3e-6)
     np.testing.assert_allclose(path.coefs[path.cv_loss.argmin()], path.best.coef, atol=1e-4)
 
 

@@ -1,6 +1,7 @@
 """`SGDClassifier`."""
 
 from functools import partial
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -98,7 +99,7 @@ class SGDClassifier(LinearClassifier, SGDEstimator):
         coef_init: Data = None,
         intercept_init: Data = None,
         sample_weight: Data = None,
-    ) -> SGDClassifier:
+    ) -> Self:
         """Fit from scratch, from the given start or, with `warm_start`, from the last fit."""
 
         def read(X: Matrix, learner: Learner) -> Targets:
@@ -110,7 +111,7 @@ class SGDClassifier(LinearClassifier, SGDEstimator):
 
     def partial_fit(
         self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
-    ) -> SGDClassifier:
+    ) -> Self:
         """Learn from one more chunk of rows. The first call needs all the `classes`.
 
         Under "auto" the model fits all rows seen so far, which should come in random order.

@@ -1,6 +1,7 @@
 """`LogisticRegression`."""
 
 import math
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -23,15 +24,18 @@ from fastgd.estimators.settings import penalty_shares, thread_count
 from fastgd.losses import Logistic, Softmax
 from fastgd.solvers.stopping import BATCH_TOL
 
-_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_SOLVERS = (
+    *("auto", "lbfgs", "liblinear", "sag", "saga"),
+    *("newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky"),
+)
 _MOST_EPOCHS = 100_000  # so that no problem is cut short
 
 
 class LogisticRegression(LinearClassifier):
     """scikit-learn's `LogisticRegression`, which always reaches the optimum and needs no scaler.
 
-    It minimises `C·Σ weight·log loss + (1 − l1_ratio)/2·‖w‖² + l1_ratio·‖w‖₁`, by softmax for three
-    or more classes. The intercept is never penalised.
+    It minimises `Σ weight·log loss + alpha·((1 − l1_ratio)/2·‖w‖² + l1_ratio·‖w‖₁)`, by softmax for
+    three or more classes. The intercept is never penalised. `C` may be given instead, as 1/alpha.
 
     Parameters are scikit-learn's. `solver`, `dual`, `intercept_scaling`, `max_iter` and
     `random_state` are accepted and have no effect. `tol` is relative to the objective, and can only
@@ -40,23 +44,23 @@ class LogisticRegression(LinearClassifier):
 
     def __init__(
         self,
-        penalty: str | None = "deprecated",
         *,
-        C: float = 1.0,
-        l1_ratio: float | None = 0.0,
-        dual: bool = False,
+        alpha: float = 1.0,
+        C: float | str = "deprecated",
+        l1_ratio: float = 0.0,
+        dual: bool | str = "deprecated",
         tol: float = 1e-4,
         fit_intercept: bool = True,
-        intercept_scaling: float = 1,
+        intercept_scaling: float | str = "deprecated",
         class_weight: dict[Data, float] | str | None = None,
         random_state: int | np.random.RandomState | None = None,
-        solver: str = "lbfgs",
+        solver: str = "auto",
         max_iter: int = 100,
         verbose: int = 0,
         warm_start: bool = False,
         n_jobs: int | None = None,
     ) -> None:
-        self.penalty = penalty
+        self.alpha = alpha
         self.C = C
         self.l1_ratio = l1_ratio
         self.dual = dual
@@ -71,7 +75,7 @@ class LogisticRegression(LinearClassifier):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> LogisticRegression:
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit from scratch or, with `warm_start`, from the last fit."""
         with self._all_or_nothing():
             l2, l1 = self._strengths()
@@ -111,13 +115,15 @@ class LogisticRegression(LinearClassifier):
     def _strengths(self) -> tuple[float, float]:
         """Of l2 and l1, beside the summed loss."""
         options.one_of("solver", self.solver, _SOLVERS)
-        if math.inf != self.C and not options.amount("C", self.C):
-            raise ValueError("C must be above zero")
-        if self.penalty == "deprecated":
-            l2, l1 = penalty_shares("elasticnet", self.l1_ratio or 0.0)
-        else:
-            l2, l1 = penalty_shares(self.penalty, self.l1_ratio)
-        return l2 / 2 / self.C, l1 / self.C
+        alpha = options.amount("alpha", self.alpha)
+        if self.C != "deprecated":
+            if alpha != 1:
+                raise ValueError("set either alpha or C, which is 1/alpha, but not both")
+            if not (inverse := math.inf if math.inf == self.C else options.amount("C", self.C)):
+                raise ValueError("C must be above zero")
+            alpha = 1 / inverse
+        l2, l1 = penalty_shares("elasticnet", self.l1_ratio)
+        return alpha * l2 / 2, alpha * l1
 
     def predict_proba(self, X: Data) -> np.ndarray:
         """A column of probabilities for each class."""

@@ -1,6 +1,7 @@
 """`SGDRegressor`."""
 
 from functools import partial
+from typing import Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -109,12 +110,12 @@ class SGDRegressor(RegressorMixin, SGDEstimator):
         coef_init: Data = None,
         intercept_init: Data = None,
         sample_weight: Data = None,
-    ) -> SGDRegressor:
+    ) -> Self:
         """Fit from scratch, from the given start or, with `warm_start`, from the last fit."""
         self._fit(X, partial(self._read, y), coef_init, intercept_init, sample_weight)
         return self
 
-    def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> SGDRegressor:
+    def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Learn from one more chunk of rows.
 
         Under "auto" the model fits all rows seen so far. To follow drift, set `half_life`.
