@@ -80,7 +80,7 @@ def test_the_reference_uses_no_kernel():
 def test_public_signatures_can_be_inspected():
     """Annotations are evaluated then, so each name in them must exist."""
     public = [getattr(fastgd, name) for name in (*fastgd.__all__, *fastgd._OPTIONAL)]
-    members = [member for each in public for member in vars(each).values()]
+    members = [member for each in public for _, member in inspect.getmembers(each)]
     functions = [each for each in public + members if inspect.isfunction(each)]
     assert {fastgd.solve, fastgd.Fit.predict, fastgd.SGDRegressor.fit} <= set(functions)
     for function in functions:
