@@ -2,6 +2,7 @@
 
 import copy
 import tracemalloc
+from operator import methodcaller
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from scipy import sparse
 
 import fastgd
 from fastgd.blocks.sparse import canonical_csr
+from fastgd.losses import Logistic
 from fastgd.sources.memory import block_of
 
 N, D = 100_003, 21
@@ -54,6 +56,26 @@ def test_the_fit_is_that_of_a_plain_array(form, job):
     fit, plain = fastgd.solve(held, y, **options), fastgd.solve(X, y, **options)
     assert fit.loss == pytest.approx(plain.loss, rel=1e-8)
     np.testing.assert_allclose(fit.decision_function(held), plain.decision_function(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("shape", [(2, 2**20 + 1), (37, 57_001), (2051, 1027)])
+def test_wide_rows_in_fortran_order_give_the_same_sums(shape, dtype):
+    rng, (n, d) = np.random.default_rng(1), shape
+    rows = (rng.standard_normal(shape) + 3).astype(dtype)
+    y, weights, offset = rng.random((1, n)), rng.random(n), rng.standard_normal((1, n))
+    point, centre = rng.standard_normal((1, d + 1)) / d, rng.random(d)
+    by_rows, by_columns, alone = (
+        block_of(np.array(rows, order=order), y, weights, n_threads, offset)
+        for order, n_threads in (("C", 2), ("F", 2), ("F", 1))
+    )
+    for origin in (None, centre):
+        for job in (
+            methodcaller("gradient", Logistic(), point, origin),
+            methodcaller("scores_at", point, origin),
+        ):
+            np.testing.assert_allclose(job(by_columns), job(by_rows), rtol=1e-9, atol=1e-10)
+            np.testing.assert_array_equal(job(by_columns), job(alone))
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from fastgd.arrays import read_only
 from fastgd.blocks.base import Block, Transform
 from fastgd.blocks.dense_moments import NARROW_MIN_ROWS, DenseMoments
+from fastgd.blocks.wide_columns import WideColumns, is_wide
 from fastgd.kernels import gradient, predict, softmax, tiled
 from fastgd.kernels.dense_steps import dense_steps
 from fastgd.kernels.rows import Linear, Rows
@@ -73,6 +74,12 @@ class Dense(DenseMoments):
             return self._values
         return read_only(self._copy_rows(np.arange(self.n_rows)))
 
+    @property
+    def _wide_columns(self) -> WideColumns | None:
+        if not (self._is_fortran and is_wide(self._values)):
+            return None
+        return WideColumns(self._values, self._split(self.n_columns, self.n_rows + 8))
+
     def _padded(self, rows: np.ndarray) -> np.ndarray:
         out = aligned_zeros((*rows.shape[:-1], padded(self.n_columns)), self.arithmetic)
         out[..., : self.n_columns] = rows
@@ -99,6 +106,8 @@ class Dense(DenseMoments):
             strips = self.strips(centre, np.ones(d))
             scores = (tiled.product(coef[:, own], Z, self.n_threads) for own, Z in strips)
             return sum(scores, intercept[:, None])
+        if k == 1 and self._wide_columns:
+            return self._wide_columns.dots(coef[0], centre)[None] + intercept
         n_threads, n_parts, calls = self._split(n, (d + 1) * k)
         coef, intercept = self._padded(coef), intercept.astype(np.float64)
         scratch, out = aligned_zeros((n_parts, min(self._tile_height, 1024))), np.empty((k, n))
@@ -116,6 +125,9 @@ class Dense(DenseMoments):
         centre: np.ndarray | None,
     ) -> np.ndarray:
         n, d, k, height = self.n_rows, self.n_columns, len(Y), self._tile_height
+        if k == 1 and (wide := self._wide_columns):
+            own = Rows(wide.X, Y[0], self.weights, None if offset is None else offset[0])
+            return wide.sums(own, loss, point[0], centre)[None]
         n_threads, n_parts, calls = self._split(n, (d + 1) * k, 2**20 // (d * k))
         rows, coef = Rows(self._values, Y, self.weights, offset), self._padded(point[:, :d])
         models = Linear(coef, point[:, d].copy(), None if centre is None else self._padded(centre))
