@@ -95,7 +95,8 @@ def _with_l2():
 
 def _other_calls():
     contenders = beside_reference(run.gradient)
-    yield new_case("shapes", data.standard, 200, 50_000, contenders, "gradient", order="F")
+    for n, d in ((200, 50_000), (7000, 5000)):
+        yield new_case("shapes", data.standard, n, d, contenders, "gradient", order="F")
     for d in (2, 400):
         contenders = {
             "fastgd": shapes.minimize,

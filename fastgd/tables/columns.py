@@ -23,8 +23,10 @@ _GAP = "(missing)"
 _OTHER_LEVEL = " other"  # no level of a table starts with a space
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Column:
+    """Never changed. It is not frozen, as that makes the many of a wide table slow to build."""
+
     name: str
     kind: Literal["number", "date", "text"]
     day_format: str = ISO
@@ -116,7 +118,7 @@ class Encoding:
 
     @cached_property
     def texts(self) -> list[tuple[Column, slice]]:
-        return [pair for pair in self.spans if pair[0].kind == "text"]
+        return [] if self.is_numbers else [pair for pair in self.spans if pair[0].kind == "text"]
 
     @cached_property
     def number_places(self) -> np.ndarray:
@@ -126,7 +128,7 @@ class Encoding:
 
     @property
     def n_features(self) -> int:
-        return self.spans[-1][1].stop if self.columns else 0
+        return len(self.columns) if self.is_numbers else self.spans[-1][1].stop
 
     @cached_property
     def is_numbers(self) -> bool:
@@ -146,6 +148,8 @@ class Encoding:
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
         """Where a level's name is taken, as by a column that is named `a=b`, it gains a number."""
+        if self.is_numbers:
+            return tuple(self.names)
         names = list(chain.from_iterable(column.feature_names for column in self.columns))
         if len(taken := set(names)) < len(names):
             seen: Counter[str] = Counter()
