@@ -26,39 +26,46 @@ def _mix32(value: uint32, key: uint32) -> uint32:
 
 
 @inlined
-def _permute(position: uint64, bits: uint64, n_high: uint32, keys: tuple[uint64, uint64]) -> uint64:
-    """A four-round Feistel network: a bijection on range(n_high << bits)."""
-    mask = uint32((uint64(1) << bits) - uint64(1))
-    high, low = uint32(position >> bits), uint32(position & mask)
+def _permute(
+    high: uint32, low: uint32, mask: uint32, n_high: uint32, keys: tuple[uint64, uint64]
+) -> tuple[uint32, uint32]:
+    """A four-round Feistel network: a bijection on pairs with high < n_high and low <= mask."""
     for key in keys:
         low = uint32((low + _mix32(high, uint32(key))) & mask)
         shift = uint64(_mix32(low, uint32(key >> uint64(32)))) * uint64(n_high) >> uint64(32)
         high = uint32(high + uint32(shift))
         high = min(high, uint32(high - n_high))  # modulo n_high, by unsigned wrap-around
-    return uint64(high) << bits | uint64(low)
+    return high, low
 
 
 @inlined
-def _draw_run(n: int, replace: bool, key: uint64, start: int, rows: np.ndarray) -> None:
-    if replace:
-        for i in range(len(rows)):
-            fraction = np.intp(_mix64(key + uint64(start + i)) >> uint64(11)) * 2.0**-53
-            rows[i] = min(np.intp(fraction * n), n - 1)
-        return
-    bits = uint64(0)
-    while 1 << (2 * np.intp(bits)) < n:
-        bits += uint64(1)
-    n_high = uint32((uint64(n - 1) >> bits) + uint64(1))
+def _draw_run(n: int, key: uint64, start: int, rows: np.ndarray) -> None:
     for i in range(len(rows)):
-        rows[i] = start + i
+        fraction = np.intp(_mix64(key + uint64(start + i)) >> uint64(11)) * 2.0**-53
+        rows[i] = min(np.intp(fraction * n), n - 1)
+
+
+@inlined
+def _shuffle_run(n: int, key: uint64, start: int, rows: np.ndarray, halves: np.ndarray) -> None:
+    """A row's high and low bits are kept apart, in 32 bits each, so that a vector holds more."""
+    bits, highs, lows = 0, halves[0], halves[1]
+    while 1 << (2 * bits) < n:
+        bits += 1
+    mask = uint32((1 << bits) - 1)
+    last_high, last_low = uint32((n - 1) >> bits), uint32((n - 1) & mask)
+    n_high = uint32(last_high + 1)
+    for i in range(len(rows)):
+        highs[i], lows[i] = (start + i) >> bits, (start + i) & mask
     for _ in range(1 if n > 2**16 else 3):  # a small network mixes poorly, so repeat it
         keys = key, _mix64(key)
         key = _mix64(keys[1])
         for i in range(len(rows)):
-            rows[i] = _permute(uint64(rows[i]), bits, n_high, keys)
+            highs[i], lows[i] = _permute(highs[i], lows[i], mask, n_high, keys)
         for i in range(len(rows)):  # walk the few that landed past n on round their cycle
-            while rows[i] >= n:
-                rows[i] = _permute(uint64(rows[i]), bits, n_high, keys)
+            while highs[i] == last_high and lows[i] > last_low:
+                highs[i], lows[i] = _permute(highs[i], lows[i], mask, n_high, keys)
+    for i in range(len(rows)):
+        rows[i] = np.intp(highs[i]) << bits | lows[i]
 
 
 @Kernel
@@ -70,4 +77,8 @@ def draw_rows(
         key = _mix64(_mix64(uint64(seed)) + uint64(first_epoch + epoch))
         for run in prange(-(-out.shape[1] // _RUN)):
             first = int(np.intp(run)) * _RUN
-            _draw_run(n, replace, key, start + first, out[epoch, first : first + _RUN])
+            rows = out[epoch, first : first + _RUN]
+            if replace:
+                _draw_run(n, key, start + first, rows)
+            else:
+                _shuffle_run(n, key, start + first, rows, np.empty((2, len(rows)), uint32))
