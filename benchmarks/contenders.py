@@ -143,6 +143,7 @@ def script(*arguments, code, cold=False):
     def run():
         with tempfile.TemporaryDirectory() as cache:
             settings = os.environ | ({"NUMBA_CACHE_DIR": cache} if cold else {})
+            settings.pop("PYTHONDONTWRITEBYTECODE", None)  # installed packages have their bytecode
             command = [sys.executable, "-c", code, *map(str, arguments)]
             return float(subprocess.check_output(command, env=settings))
 

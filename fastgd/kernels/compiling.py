@@ -15,6 +15,7 @@ from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.cpu import CPUContext
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 from numba.core.types import Type
 from numba.extending import overload
 
@@ -100,8 +101,10 @@ class _Cache(FunctionCache):
         digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
         name = f"{self._impl.filename_base}-{digest}"
         self._cache_file = IndexDataCacheFile(self._cache_path, name, digest)
+        # Numba's own method first imports all that it can compile, which cached code has no use for.
+        rtsys.initialize(context)
         with suppress(Exception):  # unpickling a damaged file can raise nearly anything
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Sequence[Type], compiled: CompileResult) -> None:
         with suppress(OSError):
