@@ -101,7 +101,7 @@ class _Cache(FunctionCache):
         digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
         name = f"{self._impl.filename_base}-{digest}"
         self._cache_file = IndexDataCacheFile(self._cache_path, name, digest)
-        # Numba's own method first imports all that it can compile, which cached code has no use for.
+        # Numba's own method first imports all that it can compile, which cached code never needs.
         rtsys.initialize(context)
         with suppress(Exception):  # unpickling a damaged file can raise nearly anything
             return self._load_overload(signature, context)
