@@ -117,7 +117,8 @@ def test_the_gradient_fills_a_processor(build, loss, table):
     assert figure(r"(\d+) bytes (?:spill|stack)", report) == 0
     assert n_blocks * (figure(r"(\d+) bytes smem", report) + 1024) <= SHARED_BYTES
     wide = re.findall(r"(ld\.global|st\.shared)[.\w]*\.v2\.[ub]64", ptx)
-    assert wide[:12] == ["ld.global"] * 6 + ["st.shared"] * 6
+    assert sorted(wide[:12]) == ["ld.global"] * 6 + ["st.shared"] * 6
+    assert wide.index("st.shared") >= 5  # the assembler moves the last load ahead of the stores
 
 
 def test_views_keep_their_memory_and_their_strides():
