@@ -2,6 +2,7 @@
 
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -194,7 +195,7 @@ def test_a_host_array_is_sent_without_a_whole_copy(order, monkeypatch):
     monkeypatch.setattr(device, "_COPIED_BYTES", 2**16)
     X = np.array(standard(20_000, 10)[0], order=order)
     X.flags.writeable = False
-    gpu = device.Device(X)
+    gpu = device.Device.of(X)
     tracemalloc.start()
     sent = gpu.borrow(X, "X")
     peak = tracemalloc.get_traced_memory()[1]
@@ -202,6 +203,16 @@ def test_a_host_array_is_sent_without_a_whole_copy(order, monkeypatch):
     assert peak < X.nbytes * (IS_SIMULATED + 0.3)  # the simulator's own memory is the host's
     assert sent.strides == X.strides
     np.testing.assert_array_equal(sent.copy_to_host(), X)
+
+
+def test_threads_do_not_share_scratch_arrays():
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(device.Device.of, None).result()
+    own = device.Device.of(None)
+    first = own.put("params", np.arange(3.0))
+    other.put("params", np.zeros(3))
+    assert own.download(first).tolist() == [0, 1, 2]
+    assert own.put("params", np.ones(3)) is first
 
 
 def test_divergence():

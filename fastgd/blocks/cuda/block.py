@@ -65,25 +65,21 @@ class CudaBlock(Block):
 
     def _model(self, params: np.ndarray, centre: np.ndarray | None) -> Model:
         device = self.device
-        return Model(
-            device.upload(params), device.nothing if centre is None else device.upload(centre)
-        )
+        origin = device.nothing if centre is None else device.put("centre", centre)
+        return Model(device.put("params", params), origin)
 
     def _add_parts(self, parts: DeviceArray) -> np.ndarray:
-        sums = self.device.empty(width := parts.shape[1])
+        sums = self.device.scratch("sums", width := parts.shape[1])
         self.device.launch(gradient.add_parts, -(-width // SIDE), parts, sums)
         return self.device.download(sums) / self._unit
-
-    @cached_property
-    def _parts(self) -> DeviceArray:
-        return self.device.empty(self._n_blocks, self.n_columns + 2)
 
     def _sums(
         self, rows: Rows, loss: Loss, point: np.ndarray, centre: np.ndarray | None
     ) -> np.ndarray:
-        arguments = rows, self._tiling, self._model(point, centre), loss.compiled, self._parts
+        parts = self.device.scratch("parts", self._n_blocks, self.n_columns + 2)
+        arguments = rows, self._tiling, self._model(point, centre), loss.compiled, parts
         self.device.launch(gradient.sum_parts, self._n_blocks, *arguments)
-        return self._add_parts(self._parts)
+        return self._add_parts(parts)
 
     def gradient(self, loss: Loss, point: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
         return self._sums(self._rows, loss, point[0], centre)[None]
@@ -105,7 +101,7 @@ class CudaBlock(Block):
     ) -> tuple[DeviceArray, bool]:
         """And whether they are all finite."""
         device, model = self.device, self._model(params, centre)
-        out, bad = device.empty(self.n_rows), device.upload(np.zeros(1))
+        out, bad = device.empty(self.n_rows), device.put("bad", np.zeros(1))
         device.launch(gradient.score_rows, self._n_blocks, rows, self._tiling, model, out, bad)
         return out, not device.download(bad)[0]
 
@@ -138,7 +134,7 @@ class CudaBlock(Block):
 
         def about(shift: np.ndarray) -> Moments:
             grams, blocks = device.empty(n_parts, width * width), (n_parts, n_panels, n_panels)
-            device.launch(tables.gram_parts, blocks, *data, device.upload(shift), grams)
+            device.launch(tables.gram_parts, blocks, *data, device.put("shift", shift), grams)
             lower = self._add_parts(grams).reshape(width, width)
             return Moments.from_products(lower, lower[d + 1, d + 1 : d + 2], shift)
 
@@ -151,7 +147,7 @@ class CudaBlock(Block):
     def _gathered(self, rows: np.ndarray, with_x: bool) -> Rows:
         """A copy on the GPU, whose weights have been divided by `unit`."""
         device, m, own = self.device, len(rows), self._rows
-        y, weights, offset = (device.empty(m if each.size else 0) for each in own[1:4])
+        y, weights, offset = (device.empty(m) if each.size else device.nothing for each in own[1:4])
         out = Rows(device.empty(m * with_x, self.n_columns), y, weights, offset, device.no_order)
         source, n_blocks = (
             own._replace(order=device.upload(rows)),

@@ -1,8 +1,10 @@
 """Getting arrays to the GPU, or borrowing those that are there, on their owner's stream."""
 
 import sys
+import threading
 import warnings
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from fastgd.arrays import Data, as_floats, is_cuda, is_sparse
 from fastgd.kernels.cuda.runtime import IS_SIMULATED, THREADS, DeviceArray, compiled, cuda
 
 _BLOCKS_A_PROCESSOR = 4  # which the gradient kernel's registers and shared memory allow
+_KEPT = 16  # devices, and scratch arrays on each. Those have up to 36 MB.
 _COPIED_BYTES = 2**26  # of a host array at a time, if it must be copied to be sent
 
 
@@ -30,17 +33,28 @@ def view(array: DeviceArray, shape: tuple[int, ...], strides: tuple[int, ...]) -
 
 
 class Device:
-    """The current GPU, and the stream on which the work on X is queued."""
+    """The current GPU, and a stream on it. Only one thread may use it."""
 
-    def __init__(self, X: Data) -> None:
+    def __init__(self, handle: int | None) -> None:
+        self._context = cuda.current_context()  # kept, so that no other takes its id
+        if IS_SIMULATED:
+            self.stream = cuda.stream()
+        else:
+            self.stream = cuda.external_stream(handle) if handle else cuda.default_stream()
+        self.scratch = lru_cache(_KEPT)(lambda name, *shape: self.empty(*shape))
+        """The same array each time: making one takes longer than a pass over a small table."""
+        self.n_processors = 2 if IS_SIMULATED else cuda.get_current_device().MULTIPROCESSOR_COUNT
+        self.n_blocks = self.n_processors * (1 if IS_SIMULATED else _BLOCKS_A_PROCESSOR)
+        self.nothing, self.no_order = self.empty(0), self.empty(0, dtype=np.intp)
+
+    @staticmethod
+    def of(X: Data) -> Device:
+        """With the stream on which the work on X is queued."""
         if not cuda.is_available():
             raise RuntimeError(
                 'device="cuda" needs an NVIDIA GPU and its driver, and none was found'
             )
-        self.stream = _stream_of(X)
-        self.n_processors = 2 if IS_SIMULATED else cuda.get_current_device().MULTIPROCESSOR_COUNT
-        self.n_blocks = self.n_processors * (1 if IS_SIMULATED else _BLOCKS_A_PROCESSOR)
-        self.nothing, self.no_order = self.empty(0), self.empty(0, dtype=np.intp)
+        return _device(_stream_of(X), id(cuda.current_context()), threading.get_ident())
 
     def borrow(self, array: Data, name: str) -> DeviceArray:
         """A GPU array as it is, or a copy of one on the host."""
@@ -71,6 +85,15 @@ class Device:
             self.stream.synchronize()
         return view(flat, array.shape, (width * array.itemsize, array.itemsize)[: array.ndim])
 
+    def put(self, name: str, vector: np.ndarray) -> DeviceArray:
+        """Upload to the scratch array of that name."""
+        vector, out = np.array(vector, np.float64), self.scratch(name, len(vector))
+        if IS_SIMULATED:
+            out.copy_to_device(vector)
+        else:  # that method's checks take ten times as long as the copy
+            cuda.cudadrv.driver.host_to_device(out, vector, vector.nbytes, self.stream)
+        return out
+
     def empty(self, *shape: int, dtype: DTypeLike = np.float64) -> DeviceArray:
         return cuda.device_array(shape, dtype, stream=self.stream)
 
@@ -94,16 +117,18 @@ class Device:
         return max(1, min(self.n_blocks, -(-n_threads // THREADS)))
 
 
-def _stream_of(X: Data) -> cuda.cudadrv.driver.Stream:
+@lru_cache(_KEPT)
+def _device(stream: int | None, context: int, thread: int) -> Device:
+    return Device(stream)
+
+
+def _stream_of(X: Data) -> int | None:
     """PyTorch does not name its stream in the array interface, as CuPy does."""
-    if IS_SIMULATED:
-        return cuda.stream()
-    handle = None
-    if is_cuda(X) and _library(X) == "torch":
-        handle = sys.modules["torch"].cuda.current_stream(X.device).cuda_stream
-    elif is_cuda(X):
-        handle = X.__cuda_array_interface__.get("stream")
-    return cuda.external_stream(handle) if handle else cuda.default_stream()
+    if IS_SIMULATED or not is_cuda(X):
+        return None
+    if _library(X) == "torch":
+        return sys.modules["torch"].cuda.current_stream(X.device).cuda_stream
+    return X.__cuda_array_interface__.get("stream")
 
 
 def like(X: Data, result: DeviceArray) -> Data:

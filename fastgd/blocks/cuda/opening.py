@@ -21,7 +21,7 @@ def open_block(
     """With the classes of y, if it has any."""
     if y is None:
         raise ValueError(NO_TARGET)
-    device = Device(X)
+    device = Device.of(X)
     n = len(matrix := _matrix(device, X))
     if target.takes_labels and not is_cuda(y):
         target, y = _read_on_the_host(target, y, n)
@@ -79,7 +79,7 @@ def predict(
     finish: Callable[[np.ndarray], np.ndarray] | None,
 ) -> Data:
     """The scores, in X's own library. If they need to be finished, that is done on the host."""
-    device = Device(X)
+    device = Device.of(X)
     n, d = (matrix := _matrix(device, X)).shape
     if d != coef.shape[1]:
         raise ValueError(f"X has {d} columns but the model has {coef.shape[1]}")
