@@ -13,7 +13,7 @@ import fastgd
 
 _BYTES = 4 * 2**30
 _BATCH, _EPOCH_ROWS = 256, 1_000_000
-_LSTSQ_VALUES = 2**28  # cuSOLVER counts its workspace in 32 bits
+_LSTSQ_VALUES, _LSTSQ_ROWS = 2**28, 2_000_000  # cuSOLVER refuses more
 
 
 def best_time(call):
@@ -72,7 +72,7 @@ def rows_of_table(dtype, d):
     coef = torch.randn(d, dtype=dtype, device="cuda") / d**0.5
     y = X @ coef + torch.randn_like(X[:, 0])
     first = X[:_EPOCH_ROWS], y[:_EPOCH_ROWS]
-    fewer = X[: _LSTSQ_VALUES // d], y[: _LSTSQ_VALUES // d]
+    fewer = [each[: min(_LSTSQ_VALUES // d, _LSTSQ_ROWS)] for each in (X, y)]
     labels = (y > 0).to(dtype)
     logistic = partial(fastgd.solve, X, labels, loss="logistic")
     steps = {
