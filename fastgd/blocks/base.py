@@ -14,7 +14,7 @@ from fastgd.arrays import Matrix, read_only
 from fastgd.blocks.moments import Moments, Spread
 from fastgd.blocks.samples import Piece, RareFlags, Sample, evenly_spread
 from fastgd.kernels.blas import dots
-from fastgd.kernels.simd import aligned_zeros, padded
+from fastgd.kernels.simd import padded_copy
 from fastgd.kernels.updates import SCALARS, Iterate, Update
 from fastgd.losses import Loss
 
@@ -301,6 +301,6 @@ class Block(ABC):
 
 def new_iterate(params: np.ndarray) -> Iterate:
     """From one target's coefficients and intercept."""
-    iterate = Iterate(aligned_zeros((padded(len(params) - 1),)), np.zeros(1, SCALARS))
-    iterate.coef[: len(params) - 1], iterate.scalars["intercept"] = params[:-1], params[-1]
+    iterate = Iterate(padded_copy(params[:-1]), np.zeros(1, SCALARS))
+    iterate.scalars["intercept"] = params[-1]
     return iterate

@@ -12,7 +12,7 @@ from fastgd.blocks.wide_columns import WideColumns, is_wide
 from fastgd.kernels import gradient, predict, softmax, tiled
 from fastgd.kernels.dense_steps import dense_steps
 from fastgd.kernels.rows import Linear, Rows
-from fastgd.kernels.simd import aligned_zeros, padded
+from fastgd.kernels.simd import aligned_zeros, padded, padded_copy
 from fastgd.kernels.small_newton import small_newton
 from fastgd.kernels.updates import Iterate, Update
 from fastgd.losses import Loss
@@ -81,9 +81,7 @@ class Dense(DenseMoments):
         return WideColumns(self._values, self._split(self.n_columns, self.n_rows + 8))
 
     def _padded(self, rows: np.ndarray) -> np.ndarray:
-        out = aligned_zeros((*rows.shape[:-1], padded(self.n_columns)), self.arithmetic)
-        out[..., : self.n_columns] = rows
-        return out
+        return padded_copy(rows, self.arithmetic)
 
     @property
     def _tile_height(self) -> int:
@@ -157,8 +155,7 @@ class Dense(DenseMoments):
         most_parts = 2**20 // params.size
         n_threads, n_parts, calls = self._split(self.n_rows, params.size // 2 + 32, most_parts)
         rows = Rows(self._values, self.target, self.weights, self.offset)
-        origin = aligned_zeros((padded(d),))
-        origin[:d] = 0 if centre is None else centre
+        origin = padded_copy(np.zeros(d) if centre is None else centre)
         tiles, scores, sums = (
             aligned_zeros((n_parts, *shape))
             for shape in (

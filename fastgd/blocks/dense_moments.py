@@ -11,7 +11,7 @@ from fastgd.blocks.moments import Moments, Spread, about_a_row, mirror
 from fastgd.kernels import gram
 from fastgd.kernels.gram import PANEL
 from fastgd.kernels.rows import Rows
-from fastgd.kernels.simd import aligned_zeros, padded
+from fastgd.kernels.simd import aligned_zeros, padded_copy
 from fastgd.kernels.spread import spread_parts
 
 NARROW_MIN_ROWS = 2**16  # below this, a kernel for one width is not worth compiling
@@ -136,8 +136,7 @@ class DenseMoments(HostBlock):
     def spread(self) -> Spread:
         if self.n_values < _FEW_TO_SPREAD:
             return self._spread_of(self.X)
-        X, origin = self._values, aligned_zeros((padded(d := self.n_columns),))
-        origin[:d] = self._row(self._heaviest_row())
+        X, d, origin = self._values, self.n_columns, padded_copy(self._row(self._heaviest_row()))
         n_threads, n_parts, calls = self._split(self.n_rows, d + 8, 2**18 // d)
         sums = aligned_zeros((n_parts, 2, len(origin)))
         for bounds in calls:

@@ -7,7 +7,7 @@ import numpy as np
 from fastgd.blocks.host import Parts
 from fastgd.kernels import strips
 from fastgd.kernels.rows import Rows
-from fastgd.kernels.simd import aligned_zeros, padded
+from fastgd.kernels.simd import aligned_zeros, padded, padded_copy
 from fastgd.losses import Loss
 from fastgd.scattered import WORTH_A_KERNEL
 
@@ -16,12 +16,6 @@ _ROWS_A_COLUMN = 4  # with more, a tile of rows stays in cache, and saves the se
 
 def is_wide(X: np.ndarray) -> bool:
     return X.ndim == 2 and X.size >= WORTH_A_KERNEL and len(X) <= _ROWS_A_COLUMN * X.shape[1]
-
-
-def _padded(values: np.ndarray) -> np.ndarray:
-    out = aligned_zeros((padded(len(values)),))
-    out[: len(values)] = values
-    return out
 
 
 class WideColumns(NamedTuple):
@@ -38,7 +32,7 @@ class WideColumns(NamedTuple):
         """Each row's `coef·(x − centre)`."""
         n_threads, n_parts, calls = self.parts
         shares, dots = aligned_zeros((n_parts, padded(n := len(self.X)))), np.zeros(n)
-        model = _padded(coef), self._origin(centre)
+        model = padded_copy(coef), self._origin(centre)
         for bounds in calls:
             strips.dot_strips.across(n_threads, self.X, bounds, *model, shares)
             dots += shares[:, :n].sum(axis=0)
@@ -49,7 +43,7 @@ class WideColumns(NamedTuple):
     ) -> np.ndarray:
         """As a row of `Block.gradient`."""
         d, (n_threads, _, calls) = self.X.shape[1], self.parts
-        factors, sums = _padded(self.dots(point[:d], centre)), np.empty(padded(d) + 2)
+        factors, sums = padded_copy(self.dots(point[:d], centre)), np.empty(padded(d) + 2)
         ends = strips.derive(rows, point[d], loss.compiled, factors)
         origin = self._origin(centre)
         for bounds in calls:

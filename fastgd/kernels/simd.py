@@ -48,6 +48,13 @@ def padded(length: int) -> int:
     return -(-length // 16) * 16
 
 
+def padded_copy(rows: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
+    """Aligned, with zeros that fill each row's last vector."""
+    out = aligned_zeros((*rows.shape[:-1], padded(length := rows.shape[-1])), dtype)
+    out[..., :length] = rows
+    return out
+
+
 class VectorType(types.Type):
     """The Numba type of `count` floats held in registers."""
 
