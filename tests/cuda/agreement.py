@@ -205,7 +205,9 @@ def test_a_host_array_is_sent_without_a_whole_copy(order, monkeypatch):
     np.testing.assert_array_equal(sent.copy_to_host(), X)
 
 
-def test_threads_do_not_share_scratch_arrays():
+def test_threads_do_not_share_scratch_arrays(monkeypatch):
+    context = cuda.current_context()
+    monkeypatch.setattr(cuda, "current_context", lambda: context)  # the simulator's is always new
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(device.Device.of, None).result()
     own = device.Device.of(None)
